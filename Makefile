@@ -6,13 +6,16 @@ INSTALL := $(UV) pip install --quiet --compile-bytecode
 PYTEST_ARGS ?= -q -n auto
 
 .PHONY: demo test lint format test-oldest benchmark viewer viewer-check screenshot benchmark-viewer
-.PHONY: benchmark-retrieval
+.PHONY: benchmark-retrieval test-slow
 
 demo: .venv/installed
 	$(BIN)/graphtape demo
 
 test: lint
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-slow: .venv/installed
+	$(BIN)/pytest $(PYTEST_ARGS) -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -70,5 +73,5 @@ $(UV):
 
 .venv/installed: pyproject.toml $(wildcard startup/*.*) | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
-	$(INSTALL) --python .venv --reinstall-package graphtape --editable '.[demo]' --group dev
+	$(INSTALL) --python .venv --reinstall-package graphtape --editable '.[demo,otlp]' --group dev
 	touch $@

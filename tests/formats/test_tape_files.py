@@ -16,7 +16,7 @@ from graphtape.formats.files import import_files
 from graphtape.formats.tape import read_tape, write_tape
 from graphtape.model.events import Begin, End, Note
 from graphtape.store.filters import Filters
-from graphtape.store.importing import ForeignRun
+from graphtape.store.preparing import ForeignRun
 from graphtape.store.reading import open_store
 from graphtape.store.store import Store
 from graphtape.tape.frames import HEADER, Frame, encode_frame

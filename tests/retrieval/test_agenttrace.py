@@ -10,7 +10,7 @@ import graphtape
 from graphtape.errors import GraphtapeError
 from graphtape.formats.agenttrace.reading import read_agenttrace
 from graphtape.formats.files import import_files
-from graphtape.store.importing import prepare
+from graphtape.store.preparing import prepare
 from graphtape.store.store import Store
 from support.processes import cli
 from support.retrieval import ANSWER, KETTLE, QUESTION, TOASTER, Fixed, column, rag, retrieved

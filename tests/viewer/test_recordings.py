@@ -7,7 +7,7 @@ import pytest
 
 import graphtape
 from graphtape.model.events import Begin, End
-from graphtape.store.importing import ForeignRun
+from graphtape.store.preparing import ForeignRun
 from graphtape.store.store import Store
 from support import awkward
 from support.graphs import line

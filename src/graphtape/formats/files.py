@@ -12,7 +12,8 @@ from graphtape.formats import html, tape
 from graphtape.formats.agenttrace.history import is_history, read_history
 from graphtape.formats.agenttrace.reading import is_agenttrace, read_agenttrace
 from graphtape.formats.agenttrace.writing import write_agenttrace
-from graphtape.store.importing import ForeignRun, Imported, Prepared, prepare
+from graphtape.store.importing import Imported
+from graphtape.store.preparing import ForeignRun, Prepared, prepare
 from graphtape.store.store import Store
 from graphtape.tape.files import open_private
 

@@ -7,7 +7,7 @@ from graphtape.analysis.run import Run
 from graphtape.errors import GraphtapeError
 from graphtape.model.events import Begin, Event
 from graphtape.store.archive import Archive, ValueSource
-from graphtape.store.importing import ForeignRun
+from graphtape.store.preparing import ForeignRun
 from graphtape.store.store import Store
 from graphtape.tape.foreign import ForeignValues
 from graphtape.tape.frames import HEADER, Damage, Frame, check_header, encode_frame, read_frames

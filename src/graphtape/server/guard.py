@@ -58,7 +58,7 @@ class Guard:
 
         # Browsers share cookies between ports, and each viewer has a token of its own.
         cookie = f"graphtape-{loopback[1] or 80}"
-        is_api = path.startswith("/api/")
+        is_api = path.startswith(("/api/", "/v1/"))
         if not is_api and self._accepts(request.query_params.get("token", "")):
             response = RedirectResponse(_without_token(request), 303)
             response.set_cookie(cookie, quote(self._token, safe=""), httponly=True, samesite="lax")

@@ -18,8 +18,9 @@ from graphtape.store.database import FILE_NAME, Database
 from graphtape.store.derive import RUN_COLUMNS, Reader, refresh
 from graphtape.store.erase import erase
 from graphtape.store.filters import Filters, storable
-from graphtape.store.importing import IMPORTED, ForeignRun, Imported, Prepared, add_runs, prepare
+from graphtape.store.importing import Imported, add_runs
 from graphtape.store.ingest import ingest
+from graphtape.store.preparing import IMPORTED, ForeignRun, Prepared, prepare
 from graphtape.tape.files import make_directory
 
 logger = logging.getLogger("graphtape")

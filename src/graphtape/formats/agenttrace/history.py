@@ -20,7 +20,7 @@ from graphtape.formats.agenttrace.schema import (
     TraceRetrieval,
     TraceSpan,
 )
-from graphtape.store.importing import ForeignRun
+from graphtape.store.preparing import ForeignRun
 
 
 class _Step(Struct, rename="camel"):

@@ -11,7 +11,7 @@ from graphtape.errors import GraphtapeError
 from graphtape.formats.agenttrace import schema
 from graphtape.formats.agenttrace.schema import Item, Trace, TraceRetrieval, TraceSpan
 from graphtape.model.events import Begin, End, Event, Facts, Kind, Status
-from graphtape.store.importing import ForeignRun
+from graphtape.store.preparing import ForeignRun
 
 _VERSIONS = ("0.1", "0.2")
 _KINDS: dict[str, Kind] = {"llm": "model", **{kind: kind for kind in get_args(Kind)}}
