@@ -61,7 +61,7 @@ def _abandoned_writers(
     database: Database, directory: Path, emptied: Collection[TapeName] = ()
 ) -> list[str]:
     """Writers with open spans and no tape left. A live one makes its next tape before closing."""
-    writers = database.column("SELECT DISTINCT writer FROM unfinished")
+    writers = database.column("SELECT DISTINCT writer FROM unfinished WHERE instr(writer, ':') = 0")
     tapes = [name for name in list_tapes(directory) if name not in emptied] if writers else []
     with_tapes = {name.writer for name in tapes if not _never_began(name.path(directory))}
     return [writer for writer in writers if writer not in with_tapes]

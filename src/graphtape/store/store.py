@@ -18,10 +18,11 @@ from graphtape.store.database import FILE_NAME, Database
 from graphtape.store.derive import RUN_COLUMNS, Reader, refresh
 from graphtape.store.erase import erase
 from graphtape.store.filters import Filters, storable
-from graphtape.store.importing import Imported, add_runs
+from graphtape.store.importing import Imported, add_runs, merge_runs, receive_frames
 from graphtape.store.ingest import ingest
 from graphtape.store.preparing import IMPORTED, ForeignRun, Prepared, prepare
 from graphtape.tape.files import make_directory
+from graphtape.tape.frames import Frame
 
 logger = logging.getLogger("graphtape")
 
@@ -59,6 +60,16 @@ class Store:
             raise GraphtapeError(f"can't make {self.directory}: {error.strerror}") from None
         self.catch_up()
         return add_runs(self.database, prepared)
+
+    def merge(self, prepared: Sequence[Prepared]) -> None:
+        """Adds events to runs that may exist already, leaving out those that they have."""
+        self.add_prepared([])
+        merge_runs(self.database, prepared)
+
+    def receive(self, writer: str, frames: Iterable[Frame], *, gone: bool = False) -> set[str]:
+        """Stores part of another machine's tape. Returns the sessions that lack values."""
+        self.add_prepared([])
+        return receive_frames(self.database, writer, frames, gone)
 
     def revision(self, run_id: str | None = None) -> str:
         """Changes when the run does or, with no run given, when anything in the store does."""
