@@ -1,0 +1,5 @@
+"""The OTLP/HTTP receiver."""
+
+from starlette.routing import Route
+
+ROUTES: list[Route] = []
