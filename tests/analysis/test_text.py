@@ -38,7 +38,7 @@ def test_the_question_is_found(given):
     ],
 )
 def test_the_answer_is_found(output, expected):
-    assert describe(answer_in(output, {"topic": "cats"})) == expected
+    assert describe(answer_in(output, {"topic": "cats"})[0]) == expected
 
 
 def test_a_description_is_short_however_large_the_value():

@@ -1,11 +1,21 @@
 """Sums up a folded run."""
 
-from typing import Any
+from itertools import islice
+from typing import Any, Literal, NamedTuple
 
 from graphtape.analysis import cost, pauses, text
+from graphtape.analysis.replies import is_verdict, read_reply
 from graphtape.model.fold import Tree
 from graphtape.model.span import Span
 from graphtape.model.summary import Summary, moment
+
+_REPLIES_TRIED = 20
+
+
+class FoundAnswer(NamedTuple):
+    value: Any
+    how: Literal["given", "picked", "whole"]
+    """Given to `Tracer.finish`, picked out of the run, or else all that the run changed."""
 
 
 def annotate(tree: Tree) -> None:
@@ -53,15 +63,42 @@ def question_of(spans: list[Span]) -> Any:
 
 
 def answer_of(spans: list[Span]) -> Any:
+    return find_answer(spans).value
+
+
+def find_answer(spans: list[Span]) -> FoundAnswer:
     if (given := _given(spans, "answer")) is not None:
-        return given
+        return FoundAnswer(given, "given")
     root, *inner = _outermost(spans)
     if root.status != "ok":
+        return FoundAnswer(None, "whole")
+    span = next((span for span in (root, *reversed(inner)) if span.output is not None), root)
+    output = span.output
+    value, is_named = text.answer_in(output, span.input)
+    picked = is_named or isinstance(value, str)
+    # A grader may have had the last word, or the state may have no key like `answer`.
+    doubtful = not picked or (not is_named and is_verdict(value))
+    if doubtful and (reply := _last_real_reply(spans, output, after_tools=picked)):
+        return FoundAnswer(reply, "picked")
+    return FoundAnswer(value, "picked" if picked else "whole")
+
+
+def _last_real_reply(spans: list[Span], output: Any, *, after_tools: bool) -> str | None:
+    """What is said before a look-up is a plan or a query, and a "yes" after it is the answer."""
+    retrieved = [span.start_ms for span in spans if span.kind == "retriever"]
+    tools = [span.start_ms for span in spans if span.kind == "tool"] if after_tools else []
+    since = max(retrieved[:1] + tools, default=0)
+    calls = (s for s in reversed(spans) if s.kind == "model" and "output" in s.content)
+    replies = map(read_reply, islice((s for s in calls if s.start_ms >= since), _REPLIES_TRIED))
+    last = next(replies, None)
+    if last is None or not (last.is_verdict or retrieved):
         return None
-    for span in (root, *reversed(inner)):
-        if span.output is not None:
-            return text.answer_in(span.output, span.input)
-    return None
+    real = [reply for reply in (last, *replies) if not reply.is_verdict]
+    kept = text.prose(output) if real else ""
+    chosen = [reply for reply in real if reply.text.strip() in kept]
+    if retrieved and not chosen:
+        chosen = [reply for reply in real if not reply.calls_tools]
+    return chosen[0].text if chosen else None
 
 
 def responsible_span(spans: list[Span]) -> Span | None:

@@ -1,5 +1,6 @@
 """Reads recorded values as text for people: messages, and a run's question and answer."""
 
+from collections.abc import Iterator
 from typing import Any
 
 PREVIEW = 300
@@ -15,6 +16,7 @@ _ANSWER_KEYS = (
     "final_answer", "answer", "structured_response", "response", "reply", "output", "result",
     "generation",
 )  # fmt: skip
+_NOT_PROSE = frozenset({"id", "type", "metadata", "response_metadata", "page_content"})
 _COMMAND_KEYS = {"graph", "update", "resume", "goto"}
 
 
@@ -39,6 +41,25 @@ def content_text(content: Any) -> str:
         return content if isinstance(content, str) else ""
     parts = (part.get("text") if isinstance(part, dict) else part for part in content)
     return "\n".join(part for part in parts if isinstance(part, str) and part)
+
+
+def prose(value: Any) -> str:
+    """All the words in a value, without its keys, ids and metadata."""
+    return "\n".join(_strings(value))
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict) and role_of(value):
+        yield message_text(value)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if key not in _NOT_PROSE and not key.startswith("$"):
+                yield from _strings(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _strings(item)
 
 
 def is_command(value: Any) -> bool:
@@ -104,17 +125,20 @@ def question_in(value: Any) -> Any:
     return _only_text(value)
 
 
-def answer_in(value: Any, given: Any) -> Any:
-    """The part of a run's output that answers. `given` is its input, which is no answer."""
+def answer_in(value: Any, given: Any) -> tuple[Any, bool]:
+    """The part of a run's output that answers, and whether a key such as `answer` says so.
+
+    `given` is the run's input, which is no answer.
+    """
     if isinstance(value, dict) and not role_of(value):
         inputs = given if isinstance(given, dict) else {}
         value = {k: v for k, v in value.items() if k not in inputs or inputs[k] != v} or value
         for key in _ANSWER_KEYS:
             if value.get(key) not in (None, "", [], {}):
-                return value[key]
+                return value[key], True
     if messages := _messages_in(value):
-        return _last_said(messages, "assistant") or messages[-1]
-    return _only_text(value)
+        return _last_said(messages, "assistant") or messages[-1], False
+    return _only_text(value), False
 
 
 def _is_list(value: dict[str, Any], key: str) -> bool:

@@ -89,12 +89,10 @@ class Retrieval:
 
 
 def read_retrieval(span: Span) -> Retrieval:
-    query, output = question_in(span.input), span.output
-    if isinstance(output, dict):
-        output = output.get("documents")
-    if not isinstance(output, list):
+    query, items = question_in(span.input), items_of(span)
+    if items is None:
         return Retrieval(span, query, None, [])
-    documents = [_document(span, rank, item) for rank, item in enumerate(output, 1)]
+    documents = [_document(span, rank, item) for rank, item in enumerate(items, 1)]
     _add_store_scores(span, documents)
     given = [span.get("edges"), *(document.fields.get("edges") for document in documents)]
     edges: dict[object, Edge] = {}
@@ -103,18 +101,33 @@ def read_retrieval(span: Span) -> Retrieval:
     return Retrieval(span, query, documents, list(edges.values()))
 
 
+def items_of(retriever: Span) -> list[Any] | None:
+    """Its documents as they were recorded."""
+    output = retriever.output
+    if isinstance(output, dict):
+        output = output.get("documents")
+    return output if isinstance(output, list) else None
+
+
+def content_of(item: Any) -> str | None:
+    return _text(_unpaired(item)[0], "page_content", "content", "text")
+
+
 def number(value: Any) -> float | None:
     return value if type(value) is int or (type(value) is float and isfinite(value)) else None
 
 
+def _unpaired(item: Any) -> tuple[dict[str, Any], Any]:
+    """A document's fields, and the score that it was paired with."""
+    item, paired = item if isinstance(item, list) and len(item) == 2 else (item, None)
+    return item if isinstance(item, dict) else {"content": item}, paired
+
+
 def _document(span: Span, rank: int, item: Any) -> Document:
-    paired = None
-    if isinstance(item, list) and len(item) == 2:
-        item, paired = item
-    own = item if isinstance(item, dict) else {"content": item}
+    own, paired = _unpaired(item)
     metadata = own["metadata"] if isinstance(own.get("metadata"), dict) else {}
     fields = {**metadata, **{key: value for key, value in own.items() if value is not None}}
-    content = _text(own, "page_content", "content", "text")
+    content = content_of(own)
     # A store fills in `Document.id` by itself, while edges name the ids in the metadata.
     places = (metadata, own) if "page_content" in own else (own, metadata)
     id = next(filter(None, (_text(place, "id", "node_id", "doc_id") for place in places)), None)
@@ -171,5 +184,7 @@ def _edges(given: Any) -> list[Edge]:
 
 
 def _text(fields: dict[str, Any], *keys: str) -> str | None:
-    values = (fields.get(key) for key in keys)
-    return next((str(v) for v in values if type(v) in (str, int) and v != ""), None)
+    for key in keys:
+        if type(value := fields.get(key)) in (str, int) and value != "":
+            return str(value)
+    return None

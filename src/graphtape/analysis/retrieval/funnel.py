@@ -6,12 +6,13 @@ from functools import cached_property
 
 from graphtape.analysis.attribution.estimate import estimate
 from graphtape.analysis.attribution.words import Range
+from graphtape.analysis.replies import Reply, read_reply
 from graphtape.analysis.retrieval import nesting
 from graphtape.analysis.retrieval.documents import Document, Retrieval, number, read_retrieval
-from graphtape.analysis.retrieval.final_answer import Answer, Reply, final_answer, prose, read_reply
+from graphtape.analysis.retrieval.final_answer import Answer, final_answer
 from graphtape.analysis.retrieval.prompts import Finder
 from graphtape.analysis.summarize import question_of
-from graphtape.analysis.text import describe
+from graphtape.analysis.text import describe, prose
 from graphtape.model.span import Span
 
 _LONGEST_QUESTION = 4000
@@ -78,7 +79,7 @@ def funnel_of(spans: list[Span]) -> Funnel | None:
         imported_from=spans[0].facts.get("usage_claimed_by"),
     )
     replies = [read_reply(call) for call in calls]
-    funnel.answer = final_answer(spans, replies, min(_returned(each.span) for each in retrievals))
+    funnel.answer = final_answer(spans, replies)
     if funnel.imported_from:
         _keep_claims(funnel.documents)
     else:

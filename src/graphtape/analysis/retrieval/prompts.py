@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from graphtape.analysis.attribution.words import is_spaced, pieces_per_word, words_of
+from graphtape.analysis.text import content_text
 
 _RUN = 8
 """This many words in a row are part of a document, and no coincidence."""
@@ -116,6 +117,14 @@ class Finder:
                 if is_clear and own >= self._marks_needed[index]:
                     yield index
             explained |= shared
+
+
+def holds(prompt: Any, text: str) -> bool:
+    """Whether a message has `text` letter for letter. Far quicker than a `Finder`."""
+    for message in reversed(prompt) if isinstance(prompt, list) else [prompt]:
+        if text in content_text(message.get("content") if isinstance(message, dict) else message):
+            return True
+    return False
 
 
 def _runs(words: list[str], length: int) -> Iterator[int]:

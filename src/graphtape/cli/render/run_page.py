@@ -3,9 +3,11 @@
 import shlex
 from collections.abc import Iterator
 
+from graphtape.analysis.findings.checks import findings_of
 from graphtape.analysis.run import Run
 from graphtape.analysis.summarize import node_around, responsible_span
 from graphtape.cli.render import figures
+from graphtape.cli.render.findings import finding_lines
 from graphtape.cli.render.retrieval import funnel_lines
 from graphtape.cli.render.tables import run_status
 from graphtape.cli.render.terminal import Line
@@ -16,6 +18,9 @@ from graphtape.model.span import Span
 def run_page(run: Run) -> Iterator[Line]:
     yield from _header(run)
     yield []
+    if findings := findings_of(run.spans):
+        yield from finding_lines(findings)
+        yield []
     yield from tree_lines(run)
     if run.funnel is not None and run.funnel.count() is not None:
         yield []

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells, set_cell_size
 
 Part = tuple[str, str]
 """Text, and the name of its style."""
@@ -39,6 +39,17 @@ def fit(text: str, room: int) -> str:
     """Shortens text to `room` columns."""
     text = inert(text)
     return text if cell_len(text) <= room else set_cell_size(text, max(room - 1, 0)).rstrip() + "…"
+
+
+def wrapped(text: str, room: int) -> list[str]:
+    """Breaks text into lines of `room` columns, between words where it can."""
+    lines = [""]
+    for word in inert(text).split(" "):
+        for piece in chop_cells(word, room):
+            if lines[-1] and cell_len(f"{lines[-1]} {piece}") > room:
+                lines.append("")
+            lines[-1] = f"{lines[-1]} {piece}".lstrip()
+    return lines
 
 
 def print_lines(lines: Iterable[Line]) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from msgspec import to_builtins
 
 from graphtape.analysis.retrieval.documents import Document, Retrieval, number
-from graphtape.analysis.retrieval.final_answer import prose
 from graphtape.analysis.run import Run
 from graphtape.analysis.summarize import answer_of, question_of
+from graphtape.analysis.text import prose
 from graphtape.formats.agenttrace import schema
 from graphtape.formats.agenttrace.schema import Item, Trace, TraceEdge, TraceRetrieval, TraceSpan
 from graphtape.model.span import Span
