@@ -60,3 +60,35 @@ def viewing(*arguments, command=("view", "--no-open", "--port", "0"), **env):
             yield Viewer(url, process)
         finally:
             process.terminate()
+
+
+TOKEN, WRITE_TOKEN = "token-that-opens-everything", "token-that-only-writes"
+
+
+class Server(Viewer):
+    token = TOKEN
+
+    @property
+    def variables(self):
+        """For someone who reads."""
+        return {"GRAPHTAPE_URL": self.url, "GRAPHTAPE_TOKEN": TOKEN}
+
+    @property
+    def agent_variables(self):
+        return {"GRAPHTAPE_URL": self.url, "GRAPHTAPE_TOKEN": WRITE_TOKEN}
+
+    def post(self, path, body, token=WRITE_TOKEN, **headers):
+        with self.connect() as connection:
+            connection.request("POST", path, body, {"Authorization": f"Bearer {token}", **headers})
+            response = connection.getresponse()
+            response.body = response.read()
+            return response
+
+
+@contextmanager
+def team_server(store, *arguments, port=0, **env):
+    """Runs the real `graphtape serve`."""
+    command = ("serve", "--store", str(store), "--port", str(port))
+    env = {"GRAPHTAPE_TOKEN": TOKEN, "GRAPHTAPE_WRITE_TOKEN": WRITE_TOKEN, **env}
+    with viewing(*arguments, command=command, **env) as started:
+        yield Server(started.url, started.process)

@@ -16,8 +16,10 @@ from graphtape.cli.commands import (
     github,
     import_files,
     list_runs,
+    push,
     record,
     replay,
+    serve,
     sessions,
     show,
     view,
@@ -43,6 +45,8 @@ app.command()(diff.diff)
 app.command("import")(import_files.import_files)
 app.command()(export.export)
 app.command()(delete.delete)
+app.command()(serve.serve)
+app.command()(push.push)
 app.command()(github.github)
 app.command()(doctor.doctor)
 

@@ -9,16 +9,22 @@ from starlette.staticfiles import StaticFiles
 
 from graphtape.errors import GraphtapeError, NotFoundError
 from graphtape.formats.page import STATIC
-from graphtape.server import api, live, viewer_api
+from graphtape.server import api, live, metrics, otlp, receiving, uploads, viewer_api
+from graphtape.server.bodies import RefusedBodyError
 from graphtape.server.guard import Guard
 from graphtape.server.pages import viewer_page
 from graphtape.server.replies import refusal, reply
+from graphtape.server.tokens import Access
 
 
-def create_app(watcher: live.Watcher, token: str) -> Starlette:
+def create_app(watcher: live.Watcher, access: Access, at_once: int) -> Starlette:
+    counts = metrics.Metrics()
     app = Starlette(
         routes=[
             Route("/healthz", _health),
+            Route("/metrics", metrics.metrics),
+            *receiving.ROUTES,
+            *otlp.ROUTES,
             *api.ROUTES,
             *viewer_api.ROUTES,
             Route("/api/changes", live.changes),
@@ -26,16 +32,27 @@ def create_app(watcher: live.Watcher, token: str) -> Starlette:
             Mount("/static", StaticFiles(directory=STATIC)),
             Route("/{page:path}", viewer_page),
         ],
-        middleware=[Middleware(Guard, token)],
-        exception_handlers={GraphtapeError: refusal},
+        middleware=[
+            Middleware(metrics.Counting, counts),
+            Middleware(uploads.Draining),
+            Middleware(Guard, access),
+            Middleware(uploads.BackPressure, counts, at_once),
+        ],
+        exception_handlers={GraphtapeError: refusal, RefusedBodyError: _refused_body},
     )
     app.state.watcher = watcher
+    app.state.metrics = counts
     app.state.open_runs = viewer_api.OpenRuns()
     return app
 
 
 async def _health(request: Request) -> Response:
     return reply({"status": "ok"})
+
+
+def _refused_body(request: Request, error: Exception) -> Response:
+    assert isinstance(error, RefusedBodyError)
+    return reply({"error": str(error)}, error.status)
 
 
 async def _no_such_route(request: Request) -> Response:

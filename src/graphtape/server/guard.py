@@ -10,9 +10,11 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from graphtape.server.pages import locked_page
+from graphtape.server.tokens import Access
 
 # Any port, since a tunnel may forward another. Any other name may be a DNS rebinding.
-_LOOPBACK = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::(\d{1,5}))?", re.IGNORECASE)
+_LOOPBACK = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d{1,5})?", re.IGNORECASE)
+_PORT = re.compile(r":([0-9]{1,5})$")
 _OPEN_PATHS = ("/healthz", "/static/viewer.css")
 _HEADERS = {
     "Content-Security-Policy": (
@@ -30,9 +32,9 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str) -> None:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
-        self._token = token
+        self._access = access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
@@ -46,35 +48,67 @@ class Guard:
         await answer(scope, receive, send_guarded)
 
     def _intercept(self, request: Request) -> Response | None:
-        host = request.headers.get("host", "")
-        loopback = _LOOPBACK.fullmatch(host)
-        if loopback is None:
+        access = self._access
+        if not access.shared and not _LOOPBACK.fullmatch(request.headers.get("host", "")):
             return JSONResponse({"error": "the Host must be 127.0.0.1 or localhost"}, 403)
-        if request.headers.get("origin", f"http://{host}") != f"http://{host}":
+        if not self._is_from_own_page(request):
             return JSONResponse({"error": "requests from other origins are refused"}, 403)
         path = request.scope["path"]
         if path in _OPEN_PATHS:
             return None
 
-        # Browsers share cookies between ports, and each viewer has a token of its own.
-        cookie = f"graphtape-{loopback[1] or 80}"
-        is_api = path.startswith(("/api/", "/v1/"))
-        if not is_api and self._accepts(request.query_params.get("token", "")):
-            response = RedirectResponse(_without_token(request), 303)
-            response.set_cookie(cookie, quote(self._token, safe=""), httponly=True, samesite="lax")
-            return response
+        is_api = path.startswith(("/api/", "/v1/", "/metrics"))
+        if not is_api and _same(request.query_params.get("token", ""), access.token):
+            return self._admitted(request)
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and self._accepts(bearer.strip()):
+        bearer = bearer.strip() if scheme.lower() == "bearer" else ""
+        cookie = unquote(request.cookies.get(_cookie_name(request), ""))
+        if _same(bearer, access.token) or _same(cookie, access.token):
             return None
-        if self._accepts(unquote(request.cookies.get(cookie, ""))):
+        opened = tuple(paths for token, paths in access.limited if _same(bearer, token))
+        if path.startswith(opened):
             return None
+        if opened:
+            may = "send runs, and not read them" if "/v1/" in opened else "read the metrics"
+            return JSONResponse({"error": f"this token may only {may}"}, 403)
         if not is_api:
-            return locked_page()
-        error = "the token is missing or wrong: open the address that `graphtape view` printed"
+            return locked_page(access.shared)
+        error = "the token is missing or wrong"
+        if not access.shared:
+            error += ": open the address that `graphtape view` printed"
         return JSONResponse({"error": error}, 401, {"WWW-Authenticate": "Bearer"})
 
-    def _accepts(self, token: str) -> bool:
-        return secrets.compare_digest(token.encode(errors="replace"), self._token.encode())
+    def _is_from_own_page(self, request: Request) -> bool:
+        headers = request.headers
+        own = [None, f"http://{headers.get('host')}"]
+        if self._access.shared:
+            # A proxy may rewrite the Host. No page can forge this header.
+            if "sec-fetch-site" in headers and "origin" in headers:
+                return headers["sec-fetch-site"] == "same-origin"
+            own.append(f"https://{headers.get('host')}")
+        return headers.get("origin") in own
+
+    def _admitted(self, request: Request) -> Response:
+        response = RedirectResponse(_without_token(request), 303)
+        response.set_cookie(
+            _cookie_name(request),
+            quote(self._access.token, safe=""),
+            httponly=True,
+            samesite="lax",
+            # Whoever forges this header only makes their own cookie stricter.
+            secure=request.headers.get("x-forwarded-proto", "").startswith("https"),
+        )
+        return response
+
+
+def _same(given: str, token: str) -> bool:
+    return secrets.compare_digest(given.encode(errors="replace"), token.encode())
+
+
+def _cookie_name(request: Request) -> str:
+    """Browsers share cookies between ports, and each viewer has a token of its own."""
+    port = _PORT.search(request.headers.get("host", ""))
+    return f"graphtape-{port[1] if port else 80}"
 
 
 def _without_token(request: Request) -> str:

@@ -13,10 +13,15 @@ async def viewer_page(request: Request) -> HTMLResponse:
     return HTMLResponse(page("graphtape", head, '<div id="root"></div>'))
 
 
-def locked_page() -> HTMLResponse:
+def locked_page(shared: bool) -> HTMLResponse:
+    how = (
+        "Add <code>?token=…</code> to this address, with the server's <code>GRAPHTAPE_TOKEN</code>"
+        if shared
+        else "Open the address that <code>graphtape view</code> printed in your terminal. "
+        "It ends in <code>?token=…</code>"
+    )
     body = (
         '<main class="notice"><h1>This viewer needs its token</h1>'
-        "<p>Open the address that <code>graphtape view</code> printed in your terminal. "
-        "It ends in <code>?token=…</code>, and this browser needs it only once.</p></main>"
+        f"<p>{how}, and this browser needs it only once.</p></main>"
     )
     return HTMLResponse(page("graphtape", _STYLESHEET, body), 401, {"WWW-Authenticate": "Bearer"})

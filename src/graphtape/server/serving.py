@@ -1,5 +1,6 @@
-"""Listens on loopback, and serves until interrupted."""
+"""Listens, and serves until interrupted."""
 
+import asyncio
 import errno
 import signal
 import socket
@@ -11,6 +12,9 @@ import uvicorn
 from graphtape.errors import GraphtapeError
 from graphtape.server.app import create_app
 from graphtape.server.live import Watcher
+from graphtape.server.retention import expire_regularly
+from graphtape.server.tokens import Access
+from graphtape.server.uploads import AT_ONCE
 from graphtape.store.store import Store
 
 HOST = "127.0.0.1"
@@ -18,16 +22,17 @@ DEFAULT_PORT = 4680
 _PORTS_TRIED = 100
 
 
-def listen(port: int | None) -> socket.socket:
+def listen(port: int | None, host: str = HOST) -> socket.socket:
     """With no port given, the first free one from the default."""
     ports = range(DEFAULT_PORT, DEFAULT_PORT + _PORTS_TRIED) if port is None else [port]
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     for candidate in ports:
         try:
-            listener = socket.create_server((HOST, candidate))
+            listener = socket.create_server((host, candidate), family=family)
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise GraphtapeError(
-                    f"can't listen on port {candidate}: {error.strerror}"
+                    f"can't listen on port {candidate} of {host}: {error.strerror}"
                 ) from None
         else:
             # Connections inherit this. Without it, each small reply waits 40 ms for an ACK.
@@ -37,12 +42,25 @@ def listen(port: int | None) -> socket.socket:
     raise GraphtapeError(f"{busy} in use: choose another with --port")
 
 
-def serve(store: Store, listener: socket.socket, token: str, ready: Callable[[], None]) -> None:
+def serve(
+    store: Store,
+    listener: socket.socket,
+    access: Access,
+    ready: Callable[[], None],
+    *,
+    keep: str | None = None,
+    uploads: int = AT_ONCE,
+) -> None:
     watcher = Watcher(store)
+    app = create_app(watcher, access, uploads)
 
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
+            if keep is not None:
+                self.expiry = asyncio.create_task(
+                    expire_regularly(watcher, keep, app.state.metrics)
+                )
             ready()
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -51,7 +69,7 @@ def serve(store: Store, listener: socket.socket, token: str, ready: Callable[[],
             await super().shutdown(sockets)
 
     config = uvicorn.Config(
-        create_app(watcher, token),
+        app,
         # The access log would print the token.
         access_log=False,
         log_level="warning",
@@ -59,7 +77,9 @@ def serve(store: Store, listener: socket.socket, token: str, ready: Callable[[],
         ws="none",
         proxy_headers=False,
         server_header=False,
-        timeout_graceful_shutdown=3,
+        # Longer than load balancers keep an idle connection, or they would use a closed one.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=20 if access.shared else 3,
     )
     # Uvicorn raises the signal again once it has stopped. As an exception it lets callers tidy up.
     for name in ("SIGTERM", "SIGHUP"):

@@ -53,7 +53,7 @@ def show_in_browser(store: "Store", page: str, port: int | None, no_open: bool) 
 
     from graphtape.cli.render.terminal import say
     from graphtape.server.serving import listen, serve
-    from graphtape.server.tokens import token_for
+    from graphtape.server.tokens import Access, token_for
 
     with listen(port) as listener:
         token = token_for(store.directory)
@@ -67,4 +67,4 @@ def show_in_browser(store: "Store", page: str, port: int | None, no_open: bool) 
                 # Some browsers don't return until they are closed.
                 Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
-        serve(store, listener, token, announce)
+        serve(store, listener, Access(token), announce)

@@ -1,0 +1,64 @@
+from typing import Annotated
+
+import typer
+
+from graphtape.errors import UsageError
+
+_SHORT_TOKEN = 16
+
+
+def serve(
+    store: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            envvar="GRAPHTAPE_STORE",
+            help="A directory for SQLite, or clickhouse://... Default: GRAPHTAPE_DIR.",
+        ),
+    ] = None,
+    host: Annotated[
+        str, typer.Option(metavar="H", help="0.0.0.0 lets other machines connect.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N")] = 4680,
+    keep: Annotated[
+        str | None,
+        typer.Option(
+            metavar="AGE", envvar="GRAPHTAPE_KEEP", help="Delete runs older than this, such as 30d."
+        ),
+    ] = None,
+    max_uploads: Annotated[
+        int, typer.Option(min=1, metavar="N", help="At once. Other senders are told to wait.")
+    ] = 16,
+) -> None:
+    """Run a team server. It needs GRAPHTAPE_TOKEN."""
+    from pathlib import Path
+
+    from graphtape.cli.render.terminal import say
+    from graphtape.record.settings import settings
+    from graphtape.server import serving
+    from graphtape.server.tokens import team_access
+    from graphtape.store.filters import microseconds
+    from graphtape.store.store import Store
+
+    access = team_access()
+    if keep is not None:
+        # A date would pass for a moment, and `0d` would delete each run as it ended.
+        if not keep.strip().endswith(tuple("smhdw")) or not keep.strip(" 0.smhdw"):
+            raise UsageError(f"--keep takes an age such as 12h or 30d, not {keep!r}")
+        microseconds(keep)
+    if store and "://" in store:
+        raise UsageError("--store takes a directory")
+    opened = Store(Path(store or settings.directory()).expanduser().absolute())
+    # A store that can't be written to is better found now than by the first agent.
+    opened.receive("server", [])
+
+    with serving.listen(port, host) as listener:
+
+        def announce() -> None:
+            name = f"[{host}]" if ":" in host else host
+            print(f"http://{name}:{listener.getsockname()[1]}", flush=True)
+            say(f"serving {opened.directory} at that address")
+            if len(access.token) < _SHORT_TOKEN:
+                say("GRAPHTAPE_TOKEN is short enough to guess: try `openssl rand -hex 24`")
+
+        serving.serve(opened, listener, access, announce, keep=keep, uploads=max_uploads)

@@ -1,0 +1,72 @@
+"""Keeps uploads from taking all of a server's memory and threads."""
+
+import asyncio
+from contextlib import suppress
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from graphtape.server.metrics import Metrics
+from graphtape.server.replies import reply
+
+AT_ONCE = 16
+_BODY_SECONDS = 120
+_DRAINING_SECONDS = 2
+
+
+class BackPressure:
+    """Senders keep their data until it is acknowledged, so turning one away loses nothing."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics, at_once: int) -> None:
+        self._app, self._figures, self._at_once = app, metrics.figures, at_once
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not scope["path"].startswith("/v1/"):
+            return await self._app(scope, receive, send)
+        if self._figures["uploads_in_progress"] >= self._at_once:
+            # OTLP exporters try again after this status too.
+            busy = reply({"error": "the server is busy"}, 503)
+            busy.headers["Retry-After"] = "1"
+            return await busy(scope, receive, send)
+        deadline = asyncio.get_running_loop().time() + _BODY_SECONDS
+
+        async def receive_in_time() -> Message:
+            """A sender that has stalled must not keep its place for ever."""
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    message = await receive()
+                self._figures["received_bytes_total"] += len(message.get("body", b""))
+                return message
+            return {"type": "http.disconnect"}
+
+        self._figures["uploads_in_progress"] += 1
+        try:
+            return await self._app(scope, receive_in_time, send)
+        finally:
+            self._figures["uploads_in_progress"] -= 1
+
+
+class Draining:
+    """Closing on a client that is still sending resets the connection, and it never learns why."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A client that waits to be asked for its body must not be asked by a refusal.
+        unread = scope["method"] == "POST" and b"expect" not in dict(scope["headers"])
+
+        async def receive_noting_end() -> Message:
+            nonlocal unread
+            message = await receive()
+            unread = unread and message.get("more_body", False)
+            return message
+
+        async def send_after_draining(message: Message) -> None:
+            if unread and message["type"] == "http.response.start":
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_DRAINING_SECONDS):
+                        while unread:
+                            await receive_noting_end()
+            await send(message)
+
+        await self._app(scope, receive_noting_end, send_after_draining)
