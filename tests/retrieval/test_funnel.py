@@ -51,6 +51,7 @@ def test_the_funnel_of_a_plain_run():
     rag(Fixed(found=documents()), answer, lambda found: joined(found[:2])).invoke(ASKED)
     run = last()
     assert run["retrieval"] == {
+        "before_pause": [],
         "retrieved": 3,
         "in_prompt": 2,
         "used": 1,

@@ -45,11 +45,12 @@ def top_document_lost(run: Subject) -> Iterator[Hit]:
 
 
 def _is_final(run: Subject, span: Span) -> bool:
-    """What a retriever inside another found is for the outer one to judge."""
+    """What a retriever inside another, or before a reranker, found is for that one to judge."""
     if span.status != "ok":
         return False
-    alone = len(run.of_kind["retriever"]) == 1
-    return alone or all(outer.kind != "retriever" for outer in run.around(span))
+    if len(run.of_kind["retriever"]) == 1:
+        return True
+    return span.id not in run.reranked and all(s.kind != "retriever" for s in run.around(span))
 
 
 def _is_plainly_in(retriever: Span, call: Span) -> bool:

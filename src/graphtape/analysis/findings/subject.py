@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from graphtape.analysis.retrieval.nesting import rerankers_of
 from graphtape.analysis.text import describe
 from graphtape.model.span import Span
 
@@ -38,6 +39,10 @@ class Subject:
         for span in self.spans:
             children[span.parent_id].append(span)
         return children
+
+    @cached_property
+    def reranked(self) -> dict[str, str]:
+        return rerankers_of(self.of_kind["retriever"])
 
     def around(self, span: Span) -> Iterator[Span]:
         """From its parent up to the root."""

@@ -80,6 +80,8 @@ class Retrieval:
     """None when they weren't recorded, or the retriever has not returned."""
     edges: list[Edge]
     outer: "Retrieval | None" = None
+    before_pause: bool = False
+    """It belongs to the run that this one resumes."""
 
     @property
     def arm(self) -> str | None:

@@ -8,7 +8,8 @@ from graphtape.analysis.attribution.estimate import estimate
 from graphtape.analysis.attribution.words import Range
 from graphtape.analysis.replies import Reply, read_reply
 from graphtape.analysis.retrieval import nesting
-from graphtape.analysis.retrieval.documents import Document, Retrieval, number, read_retrieval
+from graphtape.analysis.retrieval.documents import Document, Retrieval, number
+from graphtape.analysis.retrieval.earlier import Earlier
 from graphtape.analysis.retrieval.final_answer import Answer, final_answer
 from graphtape.analysis.retrieval.prompts import Finder
 from graphtape.analysis.summarize import question_of
@@ -63,14 +64,14 @@ class Funnel:
         return "in_prompt" if document.in_prompt else "retrieved"
 
 
-def funnel_of(spans: list[Span]) -> Funnel | None:
-    """None for a run that retrieved nothing."""
-    retrievals = [read_retrieval(span) for span in spans if span.kind == "retriever"]
+def funnel_of(spans: list[Span], paused: list[Span] | None = None) -> Funnel | None:
+    """None for a run that retrieved nothing. `paused` is the run that this one resumes."""
+    earlier = Earlier(paused or [])
+    retrievals = earlier.retrievals + nesting.retrievals_of(spans)
     if not retrievals:
         return None
-    nesting.link(retrievals, spans)
-    calls = [span for span in spans if span.kind == "model"]
-    asked = question_of(spans) or retrievals[0].query
+    calls = [span for span in (*earlier.spans, *spans) if span.kind == "model"]
+    asked = question_of(paused if paused and earlier.retrievals else spans) or retrievals[0].query
     funnel = Funnel(
         retrievals,
         question=None if asked is None else describe(asked, _LONGEST_QUESTION),
@@ -87,8 +88,20 @@ def funnel_of(spans: list[Span]) -> Funnel | None:
         finder = Finder(texts, funnel.question or "")
         _find_in_prompts(funnel, finder, calls)
         if funnel.answer is not None and funnel.count() is not None:
-            _estimate_use(funnel, funnel.answer, replies, _tool_results(spans, finder))
+            _estimate_use(
+                funnel, funnel.answer, replies, _tool_results(earlier.spans + spans, finder)
+            )
+    if earlier.spans:
+        _keep_own_calls(funnel, set(spans))
     return funnel
+
+
+def _keep_own_calls(funnel: Funnel, own: set[Span]) -> None:
+    """Calls are named by their span's id, which means nothing outside its run."""
+    for document in funnel.documents:
+        document.prompts = [call for call in document.prompts if call in own]
+    if funnel.answer and funnel.answer.call not in own:
+        funnel.answer = funnel.answer._replace(call=None)
 
 
 def _returned(span: Span) -> float:

@@ -29,6 +29,11 @@ def funnel_json(funnel: Funnel) -> dict[str, Any]:
         ]
         if answer and estimated
         else None,
+        "before_pause": [
+            {"name": each.span.name, **retrieval_json(each)}
+            for each in funnel.retrievals
+            if each.before_pause
+        ],
     }
 
 

@@ -2,28 +2,51 @@
 
 from collections.abc import Callable
 
-from graphtape.analysis.retrieval.documents import SCORE_KEYS, Document, Retrieval, number
+from graphtape.analysis.retrieval.documents import (
+    SCORE_KEYS,
+    Document,
+    Retrieval,
+    number,
+    read_retrieval,
+)
 from graphtape.model.span import Span
 
 
-def link(retrievals: list[Retrieval], spans: list[Span]) -> None:
-    """`retrievals` are in order of start, so each comes after the one around it."""
+def rerankers_of(retrievers: list[Span]) -> dict[str, str]:
+    """By span id, the reranker that took a retriever's documents after it, not around it."""
+    return {id: span.id for span in retrievers for id in span.facts.get("reranks", ())}
+
+
+def retrievals_of(spans: list[Span]) -> list[Retrieval]:
+    retrievals = [read_retrieval(span) for span in spans if span.kind == "retriever"]
+    if retrievals:
+        _link(retrievals, spans)
+    return retrievals
+
+
+def _link(retrievals: list[Retrieval], spans: list[Span]) -> None:
     parents = {span.id: span.parent_id for span in spans}
     by_span = {retrieval.span.id: retrieval for retrieval in retrievals}
-    inside: dict[Retrieval, list[list[Document]]] = {}
+    inside: dict[Retrieval, list[Retrieval]] = {}
+    rerankers = rerankers_of([retrieval.span for retrieval in retrievals])
     for retrieval in retrievals:
-        above = retrieval.span.parent_id
+        above = rerankers.get(retrieval.span.id) or retrieval.span.parent_id
         while above is not None and above not in by_span:
             above = parents.get(above)
         if above is not None:
             retrieval.outer = by_span[above]
-            inside.setdefault(retrieval.outer, []).append(retrieval.documents or [])
+            inside.setdefault(retrieval.outer, []).append(retrieval)
 
-    for outer in reversed(retrievals):
-        if outer.documents is None or outer not in inside:
+    # A retriever ends after those inside it, and a reranker after those that it follows. Taking
+    # only what is done keeps a foreign file from sending documents round in a circle.
+    done = set()
+    for outer in sorted(retrievals, key=lambda each: (each.span.end_ms or 0, -each.span.start_ms)):
+        offered = [each.documents or [] for each in inside.get(outer, ()) if each in done]
+        done.add(outer)
+        if outer.documents is None or not offered:
             continue
-        _trace(outer.documents, inside[outer])
-        for documents in inside[outer]:
+        _trace(outer.documents, offered)
+        for documents in offered:
             for document in documents:
                 if document.became is None:
                     document.dropped_by = outer.span

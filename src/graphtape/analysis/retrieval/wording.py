@@ -68,8 +68,12 @@ def stages(funnel: Funnel) -> list[tuple[str, int | None]]:
 
 
 def retrieval_text(retrieval: Retrieval) -> str:
-    inside = f"inside {retrieval.outer.span.name}" if retrieval.outer else None
-    return " · ".join(filter(None, [retrieval.arm, _scale_text(retrieval), inside]))
+    inside = None
+    if outer := retrieval.outer:
+        follows = retrieval.span.id in outer.span.facts.get("reranks", ())
+        inside = f"{'then' if follows else 'inside'} {outer.span.name}"
+    when = "before the pause" if retrieval.before_pause else None
+    return " · ".join(filter(None, [retrieval.arm, _scale_text(retrieval), inside, when]))
 
 
 def notes(document: Document) -> Iterator[str]:

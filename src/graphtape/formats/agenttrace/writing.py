@@ -19,9 +19,8 @@ _KINDS = {"node": "node", "retriever": "retriever", "model": "llm", "tool": "too
 
 def write_agenttrace(store: Store, run: Run) -> bytes:
     funnel = run.funnel
-    retrievals = (
-        [each for each in funnel.retrievals if each.documents is not None] if funnel else []
-    )
+    found = funnel.retrievals if funnel else []
+    retrievals = [each for each in found if each.documents is not None and not each.before_pause]
     answer = (funnel.answer and funnel.answer.text) if funnel else prose(answer_of(run.spans))
     trace = Trace(
         schema_version="0.2",
