@@ -224,3 +224,4 @@ def test_a_crash_is_a_finding_at_the_top_of_show():
     assert (finding.message, span.name) == ("The process died in node fatal.", "fatal")
     shown = cli("show", "last").stdout
     assert shown.index(f"! crash  {finding.message} [span {span.id}]") < shown.index("agent line")
+    assert f"step 2  fatal [span {span.id}]" in shown

@@ -1,54 +1,40 @@
 """The `graphtape` command."""
 
+import gc
 import os
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 import graphtape
-from graphtape.cli.commands import (
-    delete,
-    demo,
-    diff,
-    doctor,
-    export,
-    github,
-    import_files,
-    list_runs,
-    push,
-    record,
-    replay,
-    serve,
-    sessions,
-    show,
-    view,
-)
 from graphtape.errors import GraphtapeError, UsageError
 
-app = typer.Typer(
-    help="A flight recorder for LangGraph agents.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(demo.demo)
-app.command(context_settings={"allow_interspersed_args": False})(record.record)
-app.command("list")(list_runs.list_runs)
-app.command()(show.show)
-app.command()(sessions.sessions)
-app.command()(view.view)
-app.command()(replay.replay)
-app.command()(diff.diff)
-app.command("import")(import_files.import_files)
-app.command()(export.export)
-app.command()(delete.delete)
-app.command()(serve.serve)
-app.command()(push.push)
-app.command()(github.github)
-app.command()(doctor.doctor)
+# In the order of the help. Each is the function of its own module in `commands`.
+_COMMANDS = (
+    "demo", "record", "list", "show", "sessions", "view", "replay", "diff", "import", "export",
+    "delete", "serve", "push", "github", "doctor",
+)  # fmt: skip
+_FUNCTIONS = {"list": "list_runs", "import": "import_files"}
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    """Typer takes a while over each command, so it is given only the one that was asked for."""
+    app = typer.Typer(
+        help="A flight recorder for LangGraph agents.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        callback=_options,
+    )
+    for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
+        function = _FUNCTIONS.get(name, name)
+        command = getattr(import_module(f"graphtape.cli.commands.{function}"), function)
+        app.command(name, context_settings={"allow_interspersed_args": name != "record"})(command)
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -57,7 +43,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool,
@@ -68,12 +53,15 @@ def _options(
 
 
 def main() -> None:
+    # Looking for cycles among freshly imported modules would take a seventh of a short command.
+    gc.set_threshold(50_000)
     if sys.stdout is None:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     try:
         try:
-            app(prog_name="graphtape")
+            _app(sys.argv[1:])(prog_name="graphtape")
         finally:
+            gc.freeze()
             sys.stdout.flush()
     except GraphtapeError as error:
         from graphtape.cli.render.terminal import say

@@ -21,7 +21,7 @@ def run_page(run: Run) -> Iterator[Line]:
     if findings := findings_of(run.spans):
         yield from finding_lines(findings)
         yield []
-    yield from tree_lines(run)
+    yield from tree_lines(run, {finding.span_id for finding in findings})
     if run.funnel is not None and run.funnel.count() is not None:
         yield []
         yield from funnel_lines(run.funnel)

@@ -11,10 +11,12 @@ from graphtape.model.span import Span
 _ROOM = 200
 
 
-def label(span: Span) -> list[Part]:
+def label(span: Span, is_flagged: bool) -> list[Part]:
     parts = [] if span.kind == "node" else [(f"{span.kind} ", "cyan")]
     name = span.get("model") if span.kind == "model" else None
     parts.append((str(name or span.name), "bold" if span.kind in ("node", "agent") else ""))
+    if is_flagged:
+        parts.append((f" [span {span.id}]", "yellow"))
     if (span.attempt or 1) > 1:
         parts.append((f" attempt {span.attempt}", "yellow"))
     if span.facts.get("cached"):

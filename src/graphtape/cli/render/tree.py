@@ -22,10 +22,11 @@ class Row:
     parallel: bool = False
 
 
-def tree_lines(run: Run) -> Iterator[Line]:
+def tree_lines(run: Run, flagged: set[str]) -> Iterator[Line]:
+    """`flagged` are the ids of the spans that findings name."""
     total = max(span.end_ms or span.start_ms for span in run.spans) or 1
     # Spans can nest deeper than Python recurses.
-    stack = [(_rows(run), "", "")]
+    stack = [(_rows(run, flagged), "", "")]
     while stack:
         row, lead, indent = stack.pop()
         yield _line(row, lead, total)
@@ -37,8 +38,8 @@ def tree_lines(run: Run) -> Iterator[Line]:
             )
 
 
-def _rows(run: Run) -> Row:
-    rows = {span.id: Row(span_text.label(span), span) for span in run.spans}
+def _rows(run: Run, flagged: set[str]) -> Row:
+    rows = {span.id: Row(span_text.label(span, span.id in flagged), span) for span in run.spans}
     children: dict[str, list[Row]] = {span.id: [] for span in run.spans}
     for span in run.spans[1:]:
         children[span.parent_id or ""].append(rows[span.id])
