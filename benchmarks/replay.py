@@ -16,7 +16,7 @@ from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 
 import graphtape
-from graphtape.formats.tape import compressed, write_tape
+from graphtape.formats.tape import write_tape
 from graphtape.store.reading import open_store
 from support.providers import provider
 
@@ -54,9 +54,8 @@ def main(folder, server):
     graphtape.instrument()
     converse(server)
     graphtape.uninstrument()
-    exported = write_tape(open_store(), graphtape.load("last"))
-    # As the pytest plugin writes it.
-    tape.write_bytes(compressed(exported))
+    # As `export` and the pytest plugin write it.
+    tape.write_bytes(write_tape(open_store(), graphtape.load("last")))
     with vcr.use_cassette(cassette):
         converse(server)
 
@@ -70,7 +69,6 @@ def main(folder, server):
         print(f"{name:10} {statistics.median(seconds):6.2f} s {size:12,} bytes")
     speed = statistics.median(theirs / ours for ours, theirs in rounds)
     print(f"{speed:.1f}x faster, from a file {sizes[1] / sizes[0]:.1f}x smaller")
-    print(f"uncompressed, as `export` writes it: {len(exported):,} bytes")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.msgpack import Ext
@@ -13,7 +14,7 @@ import graphtape
 from graphtape.demo.conversations import record_conversations
 from graphtape.errors import GraphtapeError
 from graphtape.formats.files import import_files
-from graphtape.formats.tape import read_tape, write_tape
+from graphtape.formats.tape import plain_tape, read_tape, write_tape
 from graphtape.model.events import Begin, End, Note
 from graphtape.store.filters import Filters
 from graphtape.store.preparing import ForeignRun
@@ -45,6 +46,12 @@ def forged(facts=None, content=None, values=None, run=RUN, at=1):
     content = {key: msgspec.Raw(pack(value)) for key, value in (content or {}).items()}
     begin = Begin("1", at, facts or {}, content, None, "agent", "forged")
     return HEADER + encode_frame(Frame(run, None, begin, values or {}))
+
+
+def piped(chunks, size=-1):
+    """Without a size, as `zstd` compresses its standard input."""
+    compressor = zstandard.ZstdCompressor(level=1).compressobj(size)
+    return b"".join(map(compressor.compress, chunks)) + compressor.flush()
 
 
 def bomb(wrap):
@@ -93,7 +100,7 @@ def test_every_kind_of_run_survives_the_trip(instrumented):
 def test_class_names_survive_an_import(instrumented):
     chat(Scripted()).invoke({"messages": ["hi"]})
     store, _ = imported(exported())
-    assert b"langchain_core.messages.ai.AIMessage" in write_tape(store, store.run("last"))
+    assert b"langchain_core.messages.ai.AIMessage" in plain_tape(store, store.run("last"))
 
 
 def test_the_commands_carry_a_run_across_and_a_second_import_adds_nothing(instrumented):
@@ -150,6 +157,8 @@ def test_a_run_exported_while_running_is_crashed_until_a_later_export_completes_
 REFUSED = {
     "it is empty": b"",
     "it is not a graphtape tape": b"\x80\x04pickle.",
+    "what it holds is not": zstandard.compress(b"{}"),
+    "unused data": zstandard.compress(forged()) * 2,
     "it holds no runs": HEADER,
     "tape format 9": HEADER[:-2] + b"\x09\x00",
     "line ends were changed": forged().replace(b"\r\n", b"\n"),
@@ -184,9 +193,25 @@ def test_one_bad_file_keeps_the_good_ones_out(directory):
     assert not directory.exists()
 
 
-def test_a_tape_cut_anywhere_is_never_taken_for_a_whole_one(instrumented):
+def test_an_export_is_compressed_and_every_form_of_it_imports(instrumented):
+    line(only=logs("word " * 5000)).invoke({})
+    plain = plain_tape(open_store(), graphtape.load("last"))
+    assert zstandard.decompress(exported()) == plain
+    assert len(exported()) < len(plain) / 2
+    for number, form in enumerate([exported(), plain, piped([plain])]):
+        assert imported(form, f"store{number}")[0].run("last").output == last()["output"]
+
+
+@pytest.mark.parametrize("size", [2**29 + 2**20, -1])
+def test_a_file_that_expands_past_the_bound_is_refused(size):
+    with pytest.raises(GraphtapeError, match=r"more than 512 MB|too large"):
+        imported(piped([bytes(2**20)] * 513, size))
+
+
+@pytest.mark.parametrize("write", [write_tape, plain_tape])
+def test_a_tape_cut_anywhere_is_never_taken_for_a_whole_one(instrumented, write):
     line(only=logs("word " * 50)).invoke({})
-    whole = exported()
+    whole = write(open_store(), graphtape.load("last"))
     for length in range(len(HEADER) + 1, len(whole)):
         with pytest.raises(GraphtapeError, match=r"cut short|incomplete"):
             read_tape(whole[:length])

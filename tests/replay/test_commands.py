@@ -1,6 +1,8 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 import graphtape
 from support.processes import cli, program, record, run
 
@@ -118,3 +120,55 @@ def test_a_direct_search_replays_without_langgraph():
     """)
     again = cli("replay", "last")
     assert (again.returncode, again.stdout) == (0, first.stdout), again.stderr
+
+
+def test_a_marker_names_an_exported_tape_and_never_writes_over_it():
+    record(AGENT)
+    cli("export", "last", "-o", "failure.tape")
+    exported = Path("failure.tape").read_bytes()
+    suite = """
+        import pytest
+        from agent import graph, thread
+
+        @pytest.mark.graphtape("failure.tape")
+        def test_it(graphtape_run):
+            graph.invoke({}, thread())
+            assert graphtape_run.tools == ["mail"]
+    """
+    program(suite, "test_suite.py")
+    command = [sys.executable, "-m", "pytest", "-p", "graphtape.pytest_plugin"]
+    out = run([*command, "--graphtape-record"], env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).stdout
+    assert "1 passed" in out, out
+    assert (Path("failure.tape").read_bytes(), Path("outbox").read_text()) == (exported, "sent ")
+
+
+WORKERS = """
+import multiprocessing, sys
+from contextlib import nullcontext
+import graphtape
+from agent import graph, thread
+
+def work(name):
+    return graph.invoke({"value": name}, thread(name))["log"]
+
+def alike(name):
+    return graph.invoke({}, thread(name))["log"]
+
+if __name__ == "__main__":
+    method, *around = sys.argv[1:]
+    with graphtape.agent("all") if around else nullcontext():
+        with multiprocessing.get_context(method).Pool(2) as pool:
+            print(pool.map(work, "abcd", chunksize=1))
+            print(sorted(pool.map(alike, "efgh", chunksize=1)))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["fork", "forkserver", "fork in-a-run", "spawn in-a-run"])
+def test_each_process_of_a_program_gets_its_own_answers(way):
+    program(AGENT)
+    first = cli("record", "--", *program(WORKERS, "workers.py"), *way.split())
+    again = cli("replay", "last")
+    assert (again.returncode, again.stdout) == (0, first.stdout), again.stderr
+    assert "24 calls served" in again.stderr
+    assert Path("outbox").read_text() == "sent " * 8

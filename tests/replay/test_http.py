@@ -19,6 +19,7 @@ from support.stored import everything_on_disk, last, outline, spans
 HI = [{"role": "user", "content": "hi"}]
 MODELS = {
     "openai": lambda **more: ChatOpenAI(model="gpt-4o-mini", stream_usage=True, **more),
+    "responses": lambda **more: ChatOpenAI(model="gpt-4o-mini", use_responses_api=True, **more),
     "anthropic": lambda **more: ChatAnthropic(model="claude-haiku-4-5", **more),
 }
 
@@ -102,6 +103,9 @@ RAW = {
         openai.AsyncOpenAI().chat.completions.create(model="gpt-4o-mini", messages=HI)
     ),
     "responses": lambda: openai.OpenAI().responses.create(model="gpt-4o-mini", input="hi"),
+    "responses stream": lambda: list(
+        openai.OpenAI().responses.create(model="gpt-4o-mini", input="hi", stream=True)
+    ),
     "messages": message,
     "messages stream": lambda: list(message(stream=True)),
 }

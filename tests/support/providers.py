@@ -51,7 +51,18 @@ def _responses(body, reply):
     content = [{"type": "output_text", "text": reply, "annotations": []}]
     output = [{"type": "message", "id": "msg_1", "role": "assistant", "content": content}]
     usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
-    return {"model": body["model"], "status": "completed", "output": output, "usage": usage}
+    response = {"model": body["model"], "status": "completed", "output": output, "usage": usage}
+    if not body.get("stream"):
+        return response
+    response |= {"id": "resp_1", "object": "response", "created_at": 1}
+    at = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
+    return [
+        {"type": "response.created", "response": {**response, "output": [], "usage": None}},
+        {"type": "response.output_item.added", **at, "item": {**output[0], "content": []}},
+        {"type": "response.content_part.added", **at, "part": {**content[0], "text": ""}},
+        *({"type": "response.output_text.delta", **at, "delta": p} for p in _pieces(reply)),
+        {"type": "response.completed", "response": response},
+    ]
 
 
 def _embeddings(body, reply):

@@ -144,6 +144,15 @@ def test_ordinary_variables_and_fields_are_left_alone(instrumented, monkeypatch)
     assert last()["spans"][1]["name"] == "query_postgres"
 
 
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [(["MD", "PhD"], True), ("M.D.", True), (["admin", "1234"], False), (["MD", "hunter2"], False)],
+)
+def test_a_persons_credentials_are_no_secret(instrumented, given, kept):
+    line(only=lambda state: {}).invoke({"value": {"credentials": given}})
+    assert last()["output"]["value"] == {"credentials": given if kept else "[redacted]"}
+
+
 def test_session_ids_that_look_like_keys_stay_apart():
     for key in KEYS[:2]:
         with graphtape.session(key), graphtape.agent("a"):

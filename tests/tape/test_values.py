@@ -13,6 +13,7 @@ import uuid
 
 import httpx
 import numpy
+import pandas
 import pydantic
 import pytest
 from hypothesis import given, settings
@@ -20,6 +21,7 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage
 
 import graphtape
+from graphtape.tape import snapshot
 from graphtape.tape.content import encode_content
 from graphtape.tape.memory import Memory
 from graphtape.tape.scrub import Scrubber
@@ -161,6 +163,40 @@ def test_past_the_limits_a_value_is_marked_as_cut():
 
     long = Recorder().round_trip("a " * (MAX_LENGTH // 2 + 1))
     assert (long["$cut"], long["start"][:4]) == ("67,108,866 characters", "a a ")
+
+
+@pytest.mark.parametrize("shape", [lambda n: n, lambda n: {"row": [n]}])
+def test_a_value_past_the_budget_does_not_cut_those_after_it(monkeypatch, shape):
+    monkeypatch.setattr(snapshot, "MAX_WEIGHT", 100_000)
+    huge, after = [shape(n) for n in range(150_000)], [{"role": "user", "content": "hi"}]
+    state = {"rows": huge, "messages": after, "again": huge, "copy": huge[1:], "more": [[1]]}
+    written = Recorder().round_trip(state)
+    assert (written["messages"], written["more"]) == (after, [[1]])
+    assert all("$cut" in written[key] for key in ("rows", "again", "copy"))
+    assert written["rows"]["start"][:50] == huge[:50]
+
+
+def test_a_series_keeps_every_value_under_its_label():
+    unique, repeated = (pandas.Series([5, 6], index=list(labels)) for labels in ("ab", "aa"))
+    assert Recorder().round_trip(unique) == {"a": 5, "b": 6}
+    assert Recorder().round_trip(repeated) == {"index": ["a", "a"], "values": [5, 6]}
+
+
+def test_an_image_keeps_its_palette():
+    image = pytest.importorskip("PIL.Image").new("P", (2, 1), 1)
+    image.putpalette([0, 0, 0, 200, 100, 50])
+    written = Recorder().round_trip(image)
+    assert (written["size"], written["palette"][:6]) == ([2, 1], [0, 0, 0, 200, 100, 50])
+    assert "palette" not in Recorder().round_trip(image.convert("RGB"))
+
+
+def test_private_attributes_are_kept_only_if_there_are_no_others():
+    class Order:
+        def __init__(self, **attributes):
+            vars(self).update(attributes)
+
+    assert Recorder().round_trip(Order(number=7, _cache={1: 2})) == {"number": 7}
+    assert Recorder().round_trip(Order(_number=7)) == {"_number": 7}
 
 
 def test_structures_that_would_expand_for_ever_are_written_in_little_space():

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ import msgspec
 from graphtape.adapters import instrumenting
 from graphtape.adapters.langchain.replay import install as langchain
 from graphtape.errors import ReplayError, UsageError
+from graphtape.record import recorder
 from graphtape.record.patches import Patches
 from graphtape.record.settings import settings
 from graphtape.replaying import current
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from graphtape.analysis.run import Run
 
 TAPE_FILE, PLAN_FILE = "source.tape", "plan.json"
+_ADAPTERS = (langchain,)
+"""Each holds back its framework's calls with `install(patches)`, and has `uninstall()`."""
 
 
 class Replay:
@@ -103,18 +107,27 @@ def _listed(names: Iterable[str]) -> list[str]:
 def _source_of(run: "Run | str | os.PathLike[str]") -> Source:
     if isinstance(run, os.PathLike) or (isinstance(run, str) and run.endswith(".tape")):
         return Source.from_file(Path(run))
-    from graphtape.formats.tape import write_tape
+    from graphtape.formats.tape import plain_tape
     from graphtape.store.reading import open_store
 
     store = open_store()
-    return Source(write_tape(store, store.run(run if isinstance(run, str) else run.id)))
+    return Source(plain_tape(store, store.run(run if isinstance(run, str) else run.id)))
 
 
 def _begin(replayer: Replayer, patches: Patches) -> None:
     current.replayer = replayer
-    replayer.watch_spans(patches)
+    recorder.watcher = replayer
     replayer.network.guard(patches)
-    langchain.install(patches)
+    for adapter in _ADAPTERS:
+        adapter.install(patches)
+
+
+def _end(replayer: Replayer, patches: Patches) -> None:
+    for adapter in _ADAPTERS:
+        adapter.uninstall()
+    replayer.network.release()
+    patches.undo()
+    current.replayer = recorder.watcher = None
 
 
 @contextmanager
@@ -129,9 +142,7 @@ def _replaying(replayer: Replayer) -> Iterator[None]:
         for name, value in replay_variables(replayer.source, replayer.plan).items():
             undo.callback(_set_variable, name, os.environ.get(name))
             _set_variable(name, value)
-        undo.callback(setattr, current, "replayer", None)
-        undo.callback(patches.undo)
-        undo.callback(langchain.uninstall)
+        undo.callback(_end, replayer, patches)
         _begin(replayer, patches)
         yield
 
@@ -141,3 +152,12 @@ def _set_variable(name: str, value: str | None) -> None:
         os.environ.pop(name, None)
     else:
         os.environ[name] = value
+
+
+def _forked(in_child: bool) -> None:
+    if current.replayer is not None:
+        current.replayer.forked(in_child=in_child)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=partial(_forked, False), after_in_child=partial(_forked, True))

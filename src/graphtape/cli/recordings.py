@@ -28,7 +28,7 @@ def variables_for(this: recording.Recording, folder: str) -> dict[str, str]:
         **os.environ,
         "GRAPHTAPE_DIR": settings.directory(),
         RECORDING_VARIABLE: folder,
-        recording.VARIABLE: recording.encode_recording(this),
+        recording.VARIABLE: recording.encode_recording(this, folder),
     }
 
 

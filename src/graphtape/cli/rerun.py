@@ -69,7 +69,7 @@ def _recorded_command(run: Run, imported: bool) -> tuple[list[str], str]:
     described = run.spans[0].get("command") or {}
     if imported:
         why = "was imported, and a command from elsewhere is never run"
-    elif not described:
+    elif not described.get("command"):
         why = "has no recorded command"
     elif any(REDACTED in argument for argument in described["command"]):
         why = "had a secret in its command, which was not kept"

@@ -20,6 +20,14 @@ _START = HEADER[:10]
 
 
 def write_tape(store: Store, *runs: Run) -> bytes:
+    """As a file holds it. Readers take both this and the plain form."""
+    tape = plain_tape(store, *runs)
+    if len(tape) > _MOST_EXPANDED:
+        return tape
+    return zstandard.ZstdCompressor(level=9, write_checksum=True).compress(tape)
+
+
+def plain_tape(store: Store, *runs: Run) -> bytes:
     archive = Archive(store.database)
     frames: list[Frame] = []
     scopes: set[int] = set()
@@ -35,20 +43,20 @@ def write_tape(store: Store, *runs: Run) -> bytes:
     return HEADER + b"".join(map(encode_frame, frames))
 
 
-def compressed(tape: bytes) -> bytes:
-    """For a tape that is kept in a repository. Every reader takes both forms."""
-    return zstandard.ZstdCompressor(level=9, write_checksum=True).compress(tape)
-
-
 def _expanded(data: bytes) -> bytes:
     if not data.startswith(zstandard.FRAME_HEADER):
         return data
     try:
-        if not 0 <= zstandard.frame_content_size(data) <= _MOST_EXPANDED:
-            raise GraphtapeError("it expands to more than any recording holds")
-        return zstandard.decompress(data)
+        size = zstandard.frame_content_size(data)
+        if size > _MOST_EXPANDED:
+            raise GraphtapeError(f"it expands to more than {_MOST_EXPANDED // 2**20} MB")
+        # What was compressed from a pipe does not state its size, and stops at the bound.
+        tape = zstandard.ZstdDecompressor().decompress(data, _MOST_EXPANDED, allow_extra_data=False)
     except zstandard.ZstdError as error:
-        raise GraphtapeError(f"it is damaged ({error})") from None
+        raise GraphtapeError(f"it is cut short, damaged or too large ({error})") from None
+    if not tape.startswith(_START):
+        raise GraphtapeError("it is compressed, but what it holds is not a graphtape tape")
+    return tape
 
 
 def is_tape(data: bytes) -> bool:

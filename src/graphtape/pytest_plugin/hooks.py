@@ -12,7 +12,7 @@ from xxhash import xxh32_hexdigest
 from graphtape.adapters import instrumenting
 from graphtape.adapters.replays import replay
 from graphtape.errors import GraphtapeError
-from graphtape.formats.tape import compressed, write_tape
+from graphtape.formats.tape import write_tape
 from graphtape.pytest_plugin.taped import Taped
 from graphtape.record.settings import settings
 from graphtape.store.reading import open_store
@@ -105,4 +105,4 @@ def _recording(taped: Taped, path: Path) -> Iterator[None]:
             undo.callback(instrumenting.detach)
         yield
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(compressed(write_tape(open_store(taped.directory), *taped.runs)))
+    path.write_bytes(write_tape(open_store(taped.directory), *taped.runs))

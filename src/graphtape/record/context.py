@@ -28,8 +28,13 @@ framework_spans: list[Callable[[], OpenSpan | None]] = []
 
 
 def framework_span() -> OpenSpan | None:
-    spans = [span for find in framework_spans if (span := find())]
-    return max(spans, key=lambda span: span.started, default=None)
+    """The latest to begin. A plain loop, as every model call comes through here."""
+    latest = None
+    for find in framework_spans:
+        span = find()
+        if span is not None and (latest is None or span.started > latest.started):
+            latest = span
+    return latest
 
 
 def parent_for(framework_parent: OpenSpan | None) -> OpenSpan | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from xxhash import xxh32_hexdigest
 
+from graphtape.record.git_head import git_head
 from graphtape.record.recording import current_recording
 from graphtape.tape.constant import Constant
 from graphtape.tape.secret_names import is_secret_variable
@@ -26,7 +27,7 @@ def origin() -> Constant:
     described = {
         "python": sys.version.partition(" ")[0],
         "packages": _packages(),
-        "git": recording and recording.git,
+        "git": recording.git if recording else git_head(),
         "sources": _sources(),
         # Only the names, so that a replay can stand in for keys that it doesn't need.
         "variables": sorted(

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from itertools import count
 from time import perf_counter_ns, time_ns
-from typing import Any
+from typing import Any, Protocol
 
 from graphtape.model.events import Begin, End, Event, Facts, Kind, Note, Status
 from graphtape.record import failures, no_content
@@ -19,6 +19,19 @@ from graphtape.tape.memory import MAX_HELD, Memory
 
 Live = dict[str, Any]
 """Content as the program holds it, before it is encoded."""
+
+
+class Watcher(Protocol):
+    """Hears of each span before it is written, with its content as the program holds it."""
+
+    def began(self, span: "OpenSpan", kind: Kind, name: str, facts: Facts, content: Live) -> None:
+        """May add to `facts`."""
+
+    def ended(self, span: "OpenSpan", status: Status) -> None: ...
+
+
+watcher: Watcher | None = None
+"""Set during a replay."""
 
 _open_spans: dict["OpenSpan", None] = {}
 _span_prefix = ""
@@ -49,7 +62,8 @@ class OpenRun:
         output = self.output
         if output.stopped:
             return
-        event.at = self.now()
+        # As `now`, without a call for each event.
+        event.at = (self._clock + perf_counter_ns()) // 1000
         session, memory = self.session
         if not capture_content:
             event.facts = no_content.allowed_facts(event.facts)
@@ -99,6 +113,8 @@ class OpenSpan:
         """For each exception that left a span below, the span in which it began."""
         self.capture_content = capture_content
         name = run.memory.scrubber.name(name)
+        if watcher is not None:
+            watcher.began(self, kind, name, facts, content)
         begin = Begin(self.id, 0, facts, content, parent.id if parent else None, kind, name)
         run.write(begin, capture_content)
         self.started = begin.at
@@ -116,6 +132,8 @@ class OpenSpan:
     def end(self, status: Status, facts: Facts, content: Live) -> None:
         """Does nothing a second time, or in a child process that only inherited the span."""
         if _open_spans.pop(self, True) is None:
+            if watcher is not None:
+                watcher.ended(self, status)
             run = self.run
             run.write(End(self.id, 0, facts, content, status), self.capture_content)
             if self.parent is None:

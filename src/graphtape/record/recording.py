@@ -1,11 +1,16 @@
 """What `graphtape record` tells the processes under it, through their environment."""
 
 import os
+from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 VARIABLE = "GRAPHTAPE_RECORDING_OPTIONS"
+_LONGEST_VALUE = 16_000
+"""Systems limit one variable, to as little as 32 KB, and also all of them with the command."""
 
 
 class Recording(msgspec.Struct, frozen=True):
@@ -16,6 +21,8 @@ class Recording(msgspec.Struct, frozen=True):
     session_id: str | None = None
     capture_content: bool = True
     git: dict[str, str | bool | None] | None = None
+    command_file: str | None = None
+    """Where the command is, if it is too long for the environment."""
 
 
 def current_recording() -> Recording | None:
@@ -23,10 +30,21 @@ def current_recording() -> Recording | None:
     return _decode(encoded) if encoded else None
 
 
-def encode_recording(recording: Recording) -> str:
+def encode_recording(recording: Recording, folder: str) -> str:
+    command = msgspec.json.encode(recording.command)
+    if len(command) > _LONGEST_VALUE:
+        file = Path(folder, "command.json")
+        file.write_bytes(command)
+        recording = replace(recording, command=[], command_file=str(file))
     return msgspec.json.encode(recording).decode()
 
 
 @lru_cache(maxsize=1)
 def _decode(encoded: str) -> Recording:
-    return msgspec.json.decode(encoded, type=Recording)
+    recording = msgspec.json.decode(encoded, type=Recording)
+    if recording.command_file is not None:
+        # The file is gone if this process outlived the command.
+        with suppress(OSError):
+            command = msgspec.json.decode(Path(recording.command_file).read_bytes())
+            return replace(recording, command=command)
+    return recording

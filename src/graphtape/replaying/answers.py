@@ -1,7 +1,7 @@
 """One recorded call, as the answer to the same call made again."""
 
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,10 @@ from graphtape.replaying.objects import CannotBuild, Objects
 _GRACE_SECONDS = 2
 
 
+class _Cancelled(Exception):
+    """A recorded stream has come to where it was cancelled."""
+
+
 class Answer:
     def __init__(
         self, recorded: Span, objects: Objects, report: Callable[[Kind, str], ReplayError]
@@ -20,6 +24,7 @@ class Answer:
         self.recorded = recorded
         self._objects = objects
         self._report = report
+        self._can_wait = False
 
     def has(self, key: str) -> bool:
         return key in self.recorded.content
@@ -50,11 +55,24 @@ class Answer:
 
             await asyncio.sleep((self.recorded.duration_ms or 0) / 1000 + _GRACE_SECONDS)
 
+    async def streamed(self, chunks: Iterator[Any]) -> AsyncIterator[Any]:
+        """For chunks that end in `failure()`. A cancelled stream waits there to be so again."""
+        self._can_wait = True
+        try:
+            for chunk in chunks:
+                yield chunk
+        except _Cancelled:
+            self._can_wait = False
+            await self.wait_if_cancelled()
+            raise self.failure() from None
+
     def miss(self, message: str) -> ReplayError:
         return self._report("miss", message)
 
     def failure(self) -> BaseException:
         """The recorded exception, or a miss if the call has none and yet did not finish."""
+        if self._can_wait and self.recorded.status == "cancelled":
+            return _Cancelled()
         error = self.recorded.error
         if error is None or error["type"] is None:
             return self.miss("the recording stops here: this call was never finished")

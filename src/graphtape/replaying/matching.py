@@ -17,7 +17,7 @@ from graphtape.replaying.source import Source
 from graphtape.tape.content import encode_content
 from graphtape.tape.memory import Memory
 from graphtape.tape.values import Values
-from graphtape.tape.wire import pack
+from graphtape.tape.wire import STREAMED, pack
 
 _OF_A_REQUEST = ("input", "parameters", "tools", "schema")
 _INTERRUPT_ID = re.compile(r'"[0-9a-f]{32}": ')
@@ -71,6 +71,10 @@ class Matcher:
             if recorded_text == text:
                 pairs = dict.fromkeys(zip(then, now, strict=False))
                 return Match(span, [f"{old} → {new}" for old, new in pairs if old != new])
+        for span in candidates:
+            asked = self.recorded(span).value
+            if asked.get("body") == STREAMED and asked == {**request.value, "body": STREAMED}:
+                return Match(span, ["its streamed body, which was not kept"])
         return None
 
     def is_ambiguous(self, span: Span, candidates: list[Span]) -> bool:

@@ -30,7 +30,7 @@ class Fork:
     """Live are the node and all that can depend on it. Work in parallel with it is still served."""
 
     def __init__(self, visit: list[Span]) -> None:
-        self._visit = set(visit)
+        self.visit = set(visit)
         self._steps: dict[Place | None, int | None] = {}
         """For each place around the node, the superstep in it that holds the node."""
 
@@ -39,7 +39,7 @@ class Fork:
         return bool(self._steps)
 
     def starts_at(self, place: Place) -> bool:
-        if place.recorded not in self._visit:
+        if place.recorded not in self.visit:
             return False
         inner: Place | None = place
         while inner is not None:
@@ -54,7 +54,7 @@ class Fork:
         if forked is None or step is None or step > forked:
             return True
         # A branch or an attempt that the recording doesn't have.
-        return any(place.name == span.name for span in self._visit) and place.kind == "node"
+        return any(place.name == span.name for span in self.visit) and place.kind == "node"
 
 
 def _superstep(place: Place) -> int | None:

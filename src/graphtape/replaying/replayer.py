@@ -5,17 +5,16 @@ request in the very form that the recording has.
 """
 
 import threading
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from graphtape.analysis import address
 from graphtape.errors import ReplayError
+from graphtape.model.events import Facts
 from graphtape.model.span import Span
 from graphtape.record.context import framework_span, parent_for
 from graphtape.record.output import current_scrubber
-from graphtape.record.patches import Patches
-from graphtape.record.recorder import OpenSpan
+from graphtape.record.recorder import Live, OpenSpan
 from graphtape.replaying.answers import Answer
 from graphtape.replaying.ledger import Finding, Kind, Ledger, Made
 from graphtape.replaying.matching import Match, Matcher, Request
@@ -24,9 +23,9 @@ from graphtape.replaying.objects import Objects
 from graphtape.replaying.places import Fork, Place
 from graphtape.replaying.plan import ModelChoice, Plan
 from graphtape.replaying.source import Source
-from graphtape.tape.wire import unrecorded
 
-Method = Callable[..., Any]
+_PATIENCE = 2
+"""Seconds."""
 
 
 class Replayer:
@@ -43,29 +42,42 @@ class Replayer:
         self._places: dict[OpenSpan | None, Place | None] = {}
         self._taken: set[object] = set()
         self._stopped: Finding | None = None
-        self._lock = threading.RLock()
+        self._lock = threading.Condition()
+        self._has_forked = False
 
-    def watch_spans(self, patches: Patches) -> None:
-        """A patch and not a hook, so that recording alone pays nothing for it."""
+    def forked(self, *, in_child: bool) -> None:
+        self._has_forked = True
+        if in_child:
+            # The thread that held it did not come along.
+            self._lock = threading.Condition()
 
-        def opening(original: Method) -> Method:
-            def init(span: OpenSpan, run: Any, parent: OpenSpan | None, *begin: Any) -> None:
-                with self._lock:
-                    self._began(span, run.id, parent, *begin[:4])
-                original(span, run, parent, *begin)
+    def began(self, span: OpenSpan, kind: str, name: str, facts: Facts, content: Live) -> None:
+        with self._lock:
+            place = above = self._places.get(span.parent)
+            if not address.is_transparent(kind, facts):
+                own = address.label(content["name"] if kind == "http" else name, facts)
+                place = Place(kind, name, facts, above, f"{above.where} › {own}" if above else own)
+                self._locate(place, content)
+                if place.live:
+                    self.open_live.add(place)
+            self._places[span] = place
+            self._lock.notify_all()
+            if span.parent is None:
+                self.run_ids.append(span.run.id)
+                self._link(place, kind, name, facts)
 
-            return init
-
-        def ending(original: Method) -> Method:
-            def end(span: OpenSpan, status: str, *more: Any) -> None:
-                if self._is_own_place(span):
-                    self._ended(self._places[span], status)
-                original(span, status, *more)
-
-            return end
-
-        patches.wrap(OpenSpan, "__init__", opening)
-        patches.wrap(OpenSpan, "end", ending)
+    def ended(self, span: OpenSpan, status: str) -> None:
+        place = self._places.get(span)
+        if place is None or place is self._places.get(span.parent):
+            return
+        self.open_live.discard(place)
+        if place.asked or place.live or not address.is_call(place.kind, place.facts):
+            return
+        place.asked = True
+        if status == "ok":
+            self._report(place.where, "ran", f"this {place.kind} could not be held back, and ran")
+        elif place.miss is not None and self._stopped is None:
+            self.tell(place.miss)
 
     def answer(self, span: OpenSpan | None, *, allowed: bool = False) -> Answer | None:
         """None means to make the call for real. `allowed` does so if it has no recording."""
@@ -86,10 +98,31 @@ class Replayer:
             raise self.tell(Finding("miss", place.where if place else "", message))
         return Answer(place.recorded, self.objects, partial(self._report, place.where))
 
+    def wait_for_rivals(self, recorded: Span) -> None:
+        """A served call raises at once, and a pool of threads then drops what has not begun."""
+        start, end = recorded.start_ms, recorded.start_ms + (recorded.duration_ms or 0)
+        above = self.source.above[recorded]
+        if recorded.status == "ok" or above is None:
+            return
+        siblings = (span for alike in self.source.below[above].values() for span in alike)
+        rivals = [span for span in siblings if _overlaps(span, start, end)]
+        with self._lock:
+            self._lock.wait_for(lambda: self._stopped or self._taken.issuperset(rivals), _PATIENCE)
+
     def counterpart(self, span: OpenSpan | None) -> Answer | None:
         """What the recording has for a graph."""
         place = self._places.get(span)
         return self.answer_from(place.recorded) if place and place.recorded else None
+
+    def expected_node(self, parent: OpenSpan, name: str, facts: Facts, input: Any) -> Answer | None:
+        """The recorded visit that a node about to begin would repeat, with the same input."""
+        with self._lock:
+            place = Place("node", name, facts, self._places.get(parent), name)
+            request = self._matcher.request("node", name, {"input": input}, wire=False)
+            match = self._matcher.best(request, self._candidates(place)[:1])
+            if match is None or self._is_live(place) or match.recorded in self._fork.visit:
+                return None
+            return self.answer_from(match.recorded)
 
     def answer_from(self, recorded: Span) -> Answer:
         return Answer(recorded, self.objects, partial(self._report, self.source.where(recorded)))
@@ -121,36 +154,10 @@ class Replayer:
     def _report(self, where: str, kind: Kind, message: str) -> ReplayError:
         return self.tell(Finding(kind, where, message))
 
-    def _is_own_place(self, span: OpenSpan) -> bool:
-        return self._places.get(span) is not self._places.get(span.parent)
-
     def _is_live(self, place: Place) -> bool:
         if self._stopped is not None:
             return False
         return (place.above is not None and place.above.live) or self._fork.precedes(place)
-
-    def _began(
-        self,
-        span: OpenSpan,
-        run_id: str,
-        parent: OpenSpan | None,
-        kind: str,
-        name: str,
-        facts: dict[str, Any],
-        content: dict[str, Any],
-    ) -> None:
-        place = above = self._places.get(parent)
-        if not address.is_transparent(kind, facts):
-            name = current_scrubber().name(name)
-            own = address.label(content["name"] if kind == "http" else name, facts)
-            place = Place(kind, name, facts, above, f"{above.where} › {own}" if above else own)
-            self._locate(place, content)
-            if place.live:
-                self.open_live.add(place)
-        self._places[span] = place
-        if parent is None:
-            self.run_ids.append(run_id)
-            self._link(place, kind, name, facts)
 
     def _locate(self, place: Place, content: dict[str, Any]) -> None:
         above, is_call = place.above, address.is_call(place.kind, place.facts)
@@ -200,8 +207,6 @@ class Replayer:
             if match.inexact:
                 message = f"matched apart from {', '.join(match.inexact[:3])}"
                 self._report(place.where, "inexact", message)
-            if request.value.get("body") == unrecorded("a streamed body"):
-                self._report(place.where, "inexact", "its streamed body could not be compared")
             if self._matcher.is_ambiguous(match.recorded, candidates):
                 message = "equal calls ran at once, and are answered in the order that they begin"
                 self._report(place.where, "ambiguous", message)
@@ -222,8 +227,9 @@ class Replayer:
 
     def _take(self, place: Place, span: Span) -> bool:
         self._taken.add(span)
-        # Another process of the program may have begun the same run.
-        return place.above is not None or self.ledger.take(self.source.key(span))
+        # Another process may have begun the same run, or be working in this one since a fork.
+        is_ours_alone = place.above is not None and not self._has_forked
+        return is_ours_alone or self.ledger.take(self.source.key(span))
 
     def _take_first(self, place: Place, candidates: list[Span]) -> Span | None:
         return next((span for span in candidates if self._take(place, span)), None)
@@ -253,17 +259,9 @@ class Replayer:
             if self.plan.fork is not None and run.id == self.plan.target:
                 facts["fork"] = self.plan.fork
 
-    def _ended(self, place: Place | None, status: str) -> None:
-        if place is None:
-            return
-        self.open_live.discard(place)
-        if place.asked or place.live or not address.is_call(place.kind, place.facts):
-            return
-        place.asked = True
-        if status == "ok":
-            self._report(place.where, "ran", f"this {place.kind} could not be held back, and ran")
-        elif place.miss is not None and self._stopped is None:
-            self.tell(place.miss)
+
+def _overlaps(span: Span, start: float, end: float) -> bool:
+    return span.start_ms < end and span.start_ms + (span.duration_ms or 0) > start
 
 
 def _is_wire(place: Place) -> bool:

@@ -19,6 +19,7 @@ _WORD_LENGTH = 12
 _REMEMBERED_NAMES = 20_000
 _INT = frozenset({int})
 _ALSO_ORDINARY = ("token", "cookie", "cookies")
+_is_degree = re.compile(r"(?=.{2,6}\Z)(?:[A-Z][a-z]?\.?){2,}").fullmatch
 _SCHEMA_WORDS = frozenset(
     {"type", "title", "description", "anyOf", "format", "items", "minLength", "maxLength", "$ref"}
 )
@@ -197,6 +198,11 @@ def is_secret_field(key: object, value: object, siblings: Mapping[Any, object]) 
         and len(str(value)) < SHORTEST_SECRET
     ):
         return False
+    # A person has credentials too: `["MD", "PhD"]`.
+    if name.lower() in ("credential", "credentials"):
+        items = value if type(value) is list else [value]
+        if all(type(item) is str and _is_degree(item) for item in items):
+            return False
     # A tool's schema describes a parameter called `password` without holding one.
     if type(value) is dict and value.keys() <= _SCHEMA_WORDS:
         return False

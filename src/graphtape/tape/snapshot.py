@@ -56,9 +56,11 @@ class Snapshot:
     """Serves one event. A draft shares nothing with the run's memory until it is accepted."""
 
     __slots__ = (
+        "allowance",
         "draft",
         "inline",
         "learned",
+        "limit",
         "memory",
         "unscrubbed",
         "values",
@@ -75,6 +77,7 @@ class Snapshot:
         self.visited: dict[int, tuple[Known, object]] = {}
         """By id. It holds each value too, so that the id can't be reused meanwhile."""
         self.weight = self.inline = 0
+        self.limit = self.allowance = MAX_WEIGHT
         if not draft:
             memory.scrubber.notice_environment()
 
@@ -84,10 +87,12 @@ class Snapshot:
             return self._scalar(value)
         key, visited = id(value), self.visited
         weight, inline = self.weight, self.inline
-        if weight > MAX_WEIGHT or depth >= MAX_DEPTH:
-            return _TOO_MANY if weight > MAX_WEIGHT else _TOO_DEEP, NEVER
+        if weight > self.limit or depth >= MAX_DEPTH:
+            return _TOO_MANY if weight > self.limit else _TOO_DEEP, NEVER
         known = visited[key][0] if key in visited else self.memory.known.get(key)
         if known and (key in visited or unchanged(known[1], value)):
+            if weight + known[2] > self.limit:
+                return _TOO_MANY, NEVER
             self.weight += known[2]
             return known[0], known[1]
 
@@ -99,6 +104,10 @@ class Snapshot:
             else:
                 encoded, shadow = self._body(value, depth + 1)
                 shared = len(getattr(encoded, "data", b"")) >= SHARED_BYTES
+            if self.weight > self.limit and self.weight - weight > self.allowance // 2:
+                # This value used the budget up. Those after it get a smaller one of their own.
+                self.allowance //= 10
+                self.limit = self.weight + self.allowance if self.allowance else -1
             if shared:
                 encoded, self.inline = self._store(pack(encoded)), inline
                 known = self.learned[key] = (encoded, shadow, self.weight - weight)
@@ -249,7 +258,7 @@ class Snapshot:
         shadow: Any = [] if is_list else {}
         add = shadow.extend if is_list else shadow.update
         for start in range(0, len(items), BLOCK):
-            if self.weight > MAX_WEIGHT:
+            if self.weight > self.limit:
                 return cut(_OVER_BUDGET, self._join(parts)), NEVER
             some = items[start : start + BLOCK]
             block = some if is_list else dict(some)

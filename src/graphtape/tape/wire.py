@@ -37,3 +37,7 @@ def unrecorded(what: str) -> dict[str, str]:
 
 def cut(reason: str, start: object = None) -> dict[str, object]:
     return {"$cut": reason, "start": start}
+
+
+STREAMED = unrecorded("a streamed body")
+"""In place of an upload that was not sent whole, or is too large to keep."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 from graphtape.adapters.http import bodies
 from graphtape.adapters.http.parents import span_here
 from graphtape.adapters.http.sdks import sdk_call
 from graphtape.record.guard import guarded
 from graphtape.record.recorder import Live, OpenSpan
-from graphtape.tape.wire import MAX_LENGTH, cut, unrecorded
+from graphtape.tape.wire import MAX_LENGTH, STREAMED, cut, unrecorded
 
 Headers = Iterable[tuple[str, str]]
 
@@ -23,11 +23,15 @@ class Tee:
     def __init__(self) -> None:
         self._chunks: list[bytes] = []
         self._size = 0
+        self.complete = False
 
     def add(self, chunk: bytes) -> None:
         self._size += len(chunk)
         if self._size <= MAX_LENGTH:
             self._chunks.append(chunk)
+
+    def finish(self, error: BaseException | None = None, *, complete: bool = True) -> None:
+        self.complete |= complete
 
     def whole(self) -> bytes | None:
         return b"".join(self._chunks) if self._size <= MAX_LENGTH else None
@@ -53,6 +57,12 @@ class Exchange:
         self._response = {"status": status, "headers": bodies.kept_headers(headers)}
         self._decode = decode
 
+    def keep_encoding(self, encoding: str, decode: Callable[[bytes], bytes]) -> None:
+        """For a program that reads the body compressed. It is still kept decoded."""
+        if self._response is not None:
+            self._response["headers"]["content-encoding"] = encoding
+            self._decode = decode
+
     @guarded
     def finish(self, error: BaseException | None = None, *, complete: bool = True) -> None:
         if self._finished:
@@ -60,7 +70,7 @@ class Exchange:
         self._finished = True
         facts: dict[str, Any] = {}
         content: Live = {}
-        if self.sent is not None and (sent := self.sent.whole()) is not None:
+        if self.sent and self.sent.complete and (sent := self.sent.whole()) is not None:
             content["input"] = {**self._request, "body": bodies.request_body(sent)}
         if (response := self._response) is not None:
             facts["status_code"] = response["status"]
@@ -95,6 +105,25 @@ class Exchange:
         return body
 
 
+class Attempt:
+    """Entered while a client sends a request, whether or not that is recorded."""
+
+    def __init__(self, exchange: Exchange | None, follow: Callable[[Exchange, Any], None]) -> None:
+        self.exchange, self._follow = exchange, follow
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> None:
+        if self.exchange is not None and error is not None:
+            self.exchange.finish(error)
+
+    def gave(self, response: Any) -> Any:
+        if self.exchange is not None:
+            self._follow(self.exchange, response)
+        return response
+
+
 @guarded
 def parent_of_request() -> OpenSpan | None:
     """None outside a run: other tools' traffic is not recorded."""
@@ -105,7 +134,7 @@ def parent_of_request() -> OpenSpan | None:
 def begin(
     parent: OpenSpan, method: str, url: str, headers: Headers, body: bytes | None
 ) -> Exchange | None:
-    written = unrecorded("a streamed body") if body is None else bodies.request_body(body)
+    written = STREAMED if body is None else bodies.request_body(body)
     request: Live = {"method": method, "url": url, "headers": bodies.kept_headers(headers)}
     agent = request["headers"].get("user-agent", "")
     if agent.startswith(_TRACERS) and (method != "GET" or url.endswith("/info")):

@@ -4,14 +4,17 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import timedelta
 from functools import cache, partial
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphtape.adapters.http import exchanges
-from graphtape.adapters.http.exchanges import Exchange, Tee
-from graphtape.adapters.http.served import served
+from graphtape.adapters.http.exchanges import Attempt, Exchange, Tee
+from graphtape.adapters.http.served import answer_for, served
 from graphtape.record.guard import guarded
 from graphtape.record.patches import Patches
 from graphtape.replaying import current
+
+if TYPE_CHECKING:
+    from graphtape.replaying.answers import Answer
 
 Method = Callable[..., Any]
 
@@ -24,40 +27,38 @@ def observe(patches: Patches, httpx: ModuleType) -> None:
 
 def _send(httpx: Any, original: Method) -> Method:
     def send(client: Any, request: Any) -> Any:
-        parent = exchanges.parent_of_request()
-        if parent is not None and current.replayer is not None:
+        if _is_compared():
             request.read()
-        exchange = _begin(httpx, parent, request) if parent else None
-        try:
-            response = _served(httpx, client, request, exchange) or original(client, request)
-        except BaseException as error:
-            if exchange is not None:
-                exchange.finish(error)
-            raise
-        if exchange is not None:
-            _follow(httpx, exchange, response)
-        return response
+        with _attempt(httpx, request) as attempt:
+            if (answer := _answer(httpx, client, request, attempt.exchange)) is None:
+                return attempt.gave(original(client, request))
+            return attempt.gave(_served(httpx, client, request, answer))
 
     return send
 
 
 def _asend(httpx: Any, original: Method) -> Method:
     async def send(client: Any, request: Any) -> Any:
-        parent = exchanges.parent_of_request()
-        if parent is not None and current.replayer is not None:
+        if _is_compared():
             await request.aread()
-        exchange = _begin(httpx, parent, request) if parent else None
-        try:
-            response = _served(httpx, client, request, exchange) or await original(client, request)
-        except BaseException as error:
-            if exchange is not None:
-                exchange.finish(error)
-            raise
-        if exchange is not None:
-            _follow(httpx, exchange, response)
-        return response
+        with _attempt(httpx, request) as attempt:
+            if (answer := _answer(httpx, client, request, attempt.exchange)) is None:
+                return attempt.gave(await original(client, request))
+            if not answer.has("output"):
+                await answer.wait_if_cancelled()
+            return attempt.gave(_served(httpx, client, request, answer))
 
     return send
+
+
+def _is_compared() -> bool:
+    """A replay needs the whole body before it can choose the answer."""
+    return current.replayer is not None and exchanges.parent_of_request() is not None
+
+
+def _attempt(httpx: Any, request: Any) -> Attempt:
+    parent = exchanges.parent_of_request()
+    return Attempt(_begin(httpx, parent, request) if parent else None, partial(_follow, httpx))
 
 
 @guarded
@@ -68,7 +69,7 @@ def _begin(httpx: Any, parent: Any, request: Any) -> Exchange | None:
     exchange = exchanges.begin(parent, request.method, str(request.url), headers, body)
     if exchange is not None and body is None:
         exchange.sent = Tee()
-        request.stream = _tee(httpx, request.stream, exchange.sent, lambda *_, **__: None)
+        request.stream = _tee(httpx, request.stream, exchange.sent, exchange.sent.finish)
     return exchange
 
 
@@ -88,17 +89,20 @@ def _follow(httpx: Any, exchange: Exchange, response: Any) -> None:
         response.stream = _tee(httpx, response.stream, exchange.received, exchange.finish)
 
 
-def _served(httpx: Any, client: Any, request: Any, exchange: Exchange | None) -> Any:
+def _answer(httpx: Any, client: Any, request: Any, exchange: Exchange | None) -> "Answer | None":
     if current.replayer is None:
         return None
     url = request.url
     remote = isinstance(
         client._transport_for_url(url), httpx.HTTPTransport | httpx.AsyncHTTPTransport
     )
-    found = served(exchange, url.host, url.port or (443 if url.scheme == "https" else 80), remote)
-    if found is None:
-        return None
-    stream = _stream_class(httpx, _Chunks, True, True)(found.chunks)
+    port = url.port or (443 if url.scheme == "https" else 80)
+    return answer_for(exchange, url.host, port, remote)
+
+
+def _served(httpx: Any, client: Any, request: Any, answer: "Answer") -> Any:
+    found = served(answer)
+    stream = _stream_class(httpx, _Chunks, True, True)(found.chunks, answer)
     headers = [(name.encode(), value.encode()) for name, value in found.headers.items()]
     response = httpx.Response(found.status, headers=headers, stream=stream, request=request)
     response.default_encoding = client._default_encoding
@@ -159,12 +163,11 @@ class _Passing:
 
 
 class _Chunks:
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
+    def __init__(self, chunks: Iterator[bytes], answer: "Answer") -> None:
+        self._chunks, self._answer = chunks, answer
 
     def __iter__(self) -> Iterator[bytes]:
         return self._chunks
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self._chunks:
-            yield chunk
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._answer.streamed(self._chunks)

@@ -9,8 +9,15 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from graphtape.adapters.http import exchanges
-from graphtape.adapters.http.exchanges import Exchange
-from graphtape.adapters.http.served import served
+from graphtape.adapters.http.exchanges import Attempt, Exchange
+from graphtape.adapters.http.requests_streams import (
+    as_bytes,
+    follow,
+    is_streamed,
+    read_whole,
+    uploading,
+)
+from graphtape.adapters.http.served import answer_for, served
 from graphtape.record.guard import guarded
 from graphtape.record.patches import Patches
 from graphtape.replaying import current
@@ -24,61 +31,35 @@ def observe(patches: Patches, adapters: ModuleType) -> None:
 
 def _send(original: Method) -> Method:
     def send(adapter: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        parent = exchanges.parent_of_request()
-        exchange = _begin(parent, request) if parent else None
+        parent, body = exchanges.parent_of_request(), request.body
+        if parent is not None and current.replayer is not None and is_streamed(body):
+            request.body = read_whole(body)
         try:
-            response = _served(adapter, request, exchange)
-            if response is None:
-                response = original(adapter, request, *args, **kwargs)
-        except BaseException as error:
-            if exchange is not None:
-                exchange.finish(error)
-            raise
-        if exchange is not None:
-            _follow(exchange, response)
-        return response
+            with Attempt(_begin(parent, request) if parent else None, follow) as attempt:
+                response = _served(adapter, request, attempt.exchange)
+                if response is None:
+                    response = original(adapter, request, *args, **kwargs)
+                return attempt.gave(response)
+        finally:
+            # A redirect rewinds the program's own file.
+            request.body = body
 
     return send
 
 
 @guarded
 def _begin(parent: Any, request: Any) -> Exchange | None:
-    body = request.body or b""
-    if isinstance(body, str):
-        body = body.encode("utf-8", "surrogatepass")
+    streamed = is_streamed(request.body)
+    body = None if streamed else as_bytes(b"" if request.body is None else request.body)
     headers = [(_text(name), _text(value)) for name, value in request.headers.items()]
-    known = body if isinstance(body, bytes) else None
-    return exchanges.begin(parent, request.method, request.url, headers, known)
+    exchange = exchanges.begin(parent, request.method, request.url, headers, body)
+    if exchange is not None and streamed:
+        request.body = uploading(exchange, request.body)
+    return exchange
 
 
 def _text(header: str | bytes) -> str:
     return header.decode("latin-1") if isinstance(header, bytes) else header
-
-
-@guarded
-def _follow(exchange: Exchange, response: Any) -> None:
-    exchange.responded(response.status_code, response.headers.items(), bytes)
-    raw = response.raw
-    stream, close = raw.stream, raw.close
-
-    # Every way to read a response, short of `raw.read`, goes through this.
-    def passing(*args: Any, **kwargs: Any) -> Iterator[bytes]:
-        try:
-            for chunk in stream(*args, **kwargs):
-                exchange.received.add(chunk)
-                yield chunk
-        except BaseException as error:
-            exchange.finish(None if isinstance(error, GeneratorExit) else error, complete=False)
-            raise
-        exchange.finish()
-
-    def closing() -> None:
-        # urllib3 also closes a response by itself: on its last read, and on an error.
-        if sys._getframe(1).f_globals.get("__package__") != "urllib3":
-            exchange.finish(complete=False)
-        close()
-
-    raw.stream, raw.close = passing, closing
 
 
 def _served(adapter: Any, request: Any, exchange: Exchange | None) -> Any:
@@ -86,15 +67,17 @@ def _served(adapter: Any, request: Any, exchange: Exchange | None) -> Any:
         return None
     url = urlsplit(request.url)
     port = url.port or (443 if url.scheme == "https" else 80)
-    found = served(exchange, url.hostname or "", port, remote=True)
-    if found is None:
+    answer = answer_for(exchange, url.hostname or "", port, remote=True)
+    if answer is None:
         return None
+    found = served(answer)
     raw = sys.modules["urllib3"].HTTPResponse(
         _Reader(found.chunks),
         found.headers,
         found.status,
         reason=responses.get(found.status),
         preload_content=False,
+        decode_content=False,
     )
     return adapter.build_response(request, raw)
 

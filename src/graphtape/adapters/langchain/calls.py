@@ -79,7 +79,7 @@ def call_in_context() -> Call | None:
     if not config:
         return None
     parent_run_id = getattr(config.get("callbacks"), "parent_run_id", None)
-    found = None if parent_run_id is None else find(parent_run_id)
+    found = parent_run_id and (open_calls.get(parent_run_id) or find(parent_run_id))
     return found or open_nodes.get((config.get("metadata") or {}).get(NAMESPACE, ""))
 
 

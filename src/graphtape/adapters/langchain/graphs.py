@@ -121,17 +121,24 @@ class Graph:
         writes = dict(task.writes)
         if "__error__" in writes:
             return
-        facts = _address(task.config["metadata"])
+        above, facts = self.place_of(task)
         facts.update(cached=True, reused="checkpoint" if task.cache_key is None else "cache")
         if facts.get("task"):
-            above = parent_for(span_in_context()) or self.span
             output = writes.get("__return__")
         else:
-            above = self.span
             output = {key: value for key, value in writes.items() if _is_state_key(key)}
         span = above.child("node", task.name, facts, {"input": task.input})
+        if task.cache_key is not None:
+            # An earlier process may have filled the cache, and a replay must fill it again.
+            span.note("cache", {}, {"writes": [{key: value} for key, value in task.writes]})
         self._attempts[task.id] = (1, span)
         span.end("ok", {}, {"output": output})
+
+    def place_of(self, task: Any) -> tuple[OpenSpan, Facts]:
+        """The span above a task that has not begun, and its address there."""
+        facts = _address(task.config["metadata"])
+        caller = parent_for(span_in_context()) if facts.get("task") else None
+        return caller or self.span, facts
 
     def entered(self, loop: Any) -> None:
         """The loop has loaded its checkpoint, and no node has run."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from langgraph.types import Send
 
-from graphtape.adapters.langchain import calls, checkpoints, edits
+from graphtape.adapters.langchain import calls, checkpoints, edits, questions
 from graphtape.adapters.langchain.graphs import Graph
 from graphtape.record.guard import contain, guarded
 from graphtape.record.patches import Patches
@@ -20,6 +20,7 @@ Method = Callable[..., Any]
 
 
 def observe_graphs(patches: Patches, main: ModuleType) -> None:
+    from langgraph.pregel._algo import LazyAtomicCounter
     from langgraph.pregel._loop import PregelLoop
 
     conversions.register(Send, conversions.attributes("node", "arg"))
@@ -32,6 +33,8 @@ def observe_graphs(patches: Patches, main: ModuleType) -> None:
     # Nodes and tasks that don't run because their result is already known.
     patches.wrap(PregelLoop, "output_writes", _output_writes)
     patches.wrap(PregelLoop, "accept_push", _accept_push)
+    # Each `interrupt()`. Programs import it by name, so the function itself can't be wrapped.
+    patches.wrap(LazyAtomicCounter, "__call__", _count)
     # `update_state` ends up in these.
     patches.wrap(main.Pregel, "bulk_update_state", _bulk_update_state)
     patches.wrap(main.Pregel, "abulk_update_state", _abulk_update_state)
@@ -101,6 +104,15 @@ def _accept_push(original: Method) -> Method:
         return task
 
     return accept_push
+
+
+def _count(original: Method) -> Method:
+    def count(counter: object) -> Any:
+        position = original(counter)
+        questions.note_question(counter, position)
+        return position
+
+    return count
 
 
 def _finish(original: Method) -> Method:

@@ -42,18 +42,18 @@ def replay(
     from graphtape.cli.child import exit_like
     from graphtape.cli.render.attempts import Attempt, attempts_table
     from graphtape.cli.render.terminal import print_lines
-    from graphtape.formats.tape import write_tape
+    from graphtape.formats.tape import plain_tape
     from graphtape.replaying.plan import Plan
     from graphtape.replaying.source import Source
     from graphtape.store.reading import open_store
 
     store = open_store()
     chosen = store.run(run)
-    Plan(required=[chosen.id], target=chosen.id).check(Source(write_tape(store, chosen)))
+    Plan(required=[chosen.id], target=chosen.id).check(Source(plain_tape(store, chosen)))
     if verify is not None and not verify.strip():
         raise UsageError("--verify needs a command")
     program = rerun.program_for(store, chosen, command or [], graph)
-    tape = write_tape(store, *program.offered)
+    tape = plain_tape(store, *program.offered)
     source = Source(tape)
     attempts = []
     models: list[str | None] = [*model] if model else [None]

@@ -61,29 +61,38 @@ def _to_serve(store: object, name: str, args: Any, kwargs: Any) -> Any:
     return Search(store, name, args, kwargs)
 
 
-def _served(search: Any) -> Any:
-    with search:
-        answer = current.replayer.answer(search.span) if current.replayer else None
-        assert answer is not None
-        search.result = answer.result()
-        facts = answer.recorded.facts
-        search.known_scores = {key: facts[key] for key in ("scores", "score_kind") if key in facts}
-        if facts.get("pairs"):
-            search.result = list(zip(search.result, facts.get("scores", ()), strict=True))
-        return search.result
+def _answer(search: Any) -> Answer:
+    answer = current.replayer.answer(search.span) if current.replayer else None
+    assert answer is not None
+    return answer
+
+
+def _served(search: Any, answer: Answer) -> Any:
+    search.result = answer.result()
+    facts = answer.recorded.facts
+    search.known_scores = {key: facts[key] for key in ("scores", "score_kind") if key in facts}
+    if facts.get("pairs"):
+        search.result = list(zip(search.result, facts.get("scores", ()), strict=True))
+    return search.result
 
 
 def _search(name: str, original: Method) -> Method:
     def search(self: object, *args: Any, **kwargs: Any) -> Any:
-        wanted = _to_serve(self, name, args, kwargs)
-        return original(self, *args, **kwargs) if wanted is None else _served(wanted)
+        if (wanted := _to_serve(self, name, args, kwargs)) is None:
+            return original(self, *args, **kwargs)
+        with wanted:
+            return _served(wanted, _answer(wanted))
 
     return search
 
 
 def _asearch(name: str, original: Method) -> Method:
     async def search(self: object, *args: Any, **kwargs: Any) -> Any:
-        wanted = _to_serve(self, name, args, kwargs)
-        return await original(self, *args, **kwargs) if wanted is None else _served(wanted)
+        if (wanted := _to_serve(self, name, args, kwargs)) is None:
+            return await original(self, *args, **kwargs)
+        with wanted:
+            answer = _answer(wanted)
+            await answer.wait_if_cancelled()
+            return _served(wanted, answer)
 
     return search

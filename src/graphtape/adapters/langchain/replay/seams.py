@@ -1,5 +1,6 @@
 """Wraps the methods in which each model, tool and retriever does its real work."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any, Protocol
@@ -41,8 +42,11 @@ def _found(find: Finder, owner: Any) -> Found:
 
 def _call(find: Finder, original: Method) -> Method:
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        found = _found(find, self)
-        return original(self, *args, **kwargs) if found is None else found[1]()
+        if (found := _found(find, self)) is None:
+            return original(self, *args, **kwargs)
+        if current.replayer is not None and asyncio._get_running_loop() is None:
+            current.replayer.wait_for_rivals(found[0].recorded)
+        return found[1]()
 
     return call
 
@@ -67,11 +71,9 @@ def _stream(find: Finder, original: Method) -> Method:
 
 def _astream(find: Finder, original: Method) -> Method:
     async def stream(self: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        if (found := _found(find, self)) is None:
-            async for chunk in original(self, *args, **kwargs):
-                yield chunk
-            return
-        for chunk in found[1]():
+        found = _found(find, self)
+        chunks = found[0].streamed(found[1]()) if found else original(self, *args, **kwargs)
+        async for chunk in chunks:
             yield chunk
 
     return stream

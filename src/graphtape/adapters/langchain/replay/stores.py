@@ -19,13 +19,19 @@ def _answer(crossing: Crossing) -> Answer | None:
     return current.replayer.answer(crossing.span)
 
 
+async def _answer_in_time(crossing: Crossing) -> Answer | None:
+    if answer := _answer(crossing):
+        await answer.wait_if_cancelled()
+    return answer
+
+
 class _Embeddings:
     def call(self, crossing: Crossing, real: Method) -> Any:
         answer = _answer(crossing)
         return answer.result() if answer else real(*crossing.args, **crossing.kwargs)
 
     async def acall(self, crossing: Crossing, real: Method) -> Any:
-        answer = _answer(crossing)
+        answer = await _answer_in_time(crossing)
         return answer.result() if answer else await real(*crossing.args, **crossing.kwargs)
 
 
@@ -49,7 +55,7 @@ class _Stores:
         return _shaped(crossing, overlay.read(operations, found))
 
     async def acall(self, crossing: Crossing, real: Method) -> Any:
-        answer = _answer(crossing)
+        answer = await _answer_in_time(crossing)
         if id(crossing.owner) in self.scratch:
             if answer is None or _writes(crossing):
                 result = await real(*crossing.args, **crossing.kwargs)

@@ -13,6 +13,7 @@ from langgraph.pregel._loop import PregelLoop
 
 from graphtape.adapters.langchain.calls import open_calls
 from graphtape.adapters.langchain.graphs import thread_key
+from graphtape.adapters.langchain.replay import caches
 from graphtape.adapters.langchain.replay.restoring import restore
 from graphtape.adapters.langchain.replay.seams import Method
 from graphtape.adapters.langchain.subclasses import each_subclass, methods_of
@@ -53,6 +54,7 @@ def hold(patches: Patches, main: ModuleType) -> None:
     for name in ("checkpointer", "cache"):
         patches.put(main.Pregel, name, partial(_shadowed, shadows, name))
     patches.wrap(PregelLoop, "__init__", _loop_made)
+    caches.hold(patches)
     for name in ("get_state", "get_state_history", "bulk_update_state"):
         patches.wrap(main.Pregel, name, _asking)
         patches.wrap(main.Pregel, f"a{name}", _asking)

@@ -1,0 +1,105 @@
+"""A served tool uses up the answers that its body took, however much of the thread is replayed."""
+
+import threading
+
+import pytest
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command, interrupt
+
+import graphtape
+from graphtape.adapters.langchain import questions
+from support.graphs import line, thread
+from support.models import calls
+
+BODIES = {
+    "once": lambda: interrupt("sure?"),
+    "twice": lambda: interrupt("sure?") + interrupt("really?"),
+    "never": lambda: "free",
+    "in a graph": lambda: line(ask=lambda state: {"value": interrupt("sure?")}).invoke({})["value"],
+}
+
+
+def paying(body, ran):
+    pay = tool("pay", description="Pays.")(lambda: ran.append(1) or body())
+
+    def node(state):
+        return {"log": [interrupt("first?"), pay.invoke({}), pay.invoke({}), interrupt("last?")]}
+
+    return line(InMemorySaver(), node=node)
+
+
+def seen(state):
+    return [each.value for each in state.get("__interrupt__", ())], state.get("log")
+
+
+def converse(graph, by_id=False):
+    """Each input with what came of it, until nothing more is asked."""
+    turns, given = [], {}
+    while True:
+        state = graph.invoke(given, thread())
+        turns.append((given, seen(state)))
+        if "__interrupt__" not in state:
+            return turns
+        answer = f"answer {len(turns)}"
+        given = Command(resume={state["__interrupt__"][0].id: answer} if by_id else answer)
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize("body", BODIES)
+def test_each_resume_replays_alone(instrumented, body, by_id):
+    ran = []
+    graph = paying(BODIES[body], ran)
+    turns = converse(graph, by_id)
+    ran.clear()
+    for run, (given, result) in zip(graphtape.runs()[::-1], turns, strict=True):
+        with graphtape.replay(run):
+            assert seen(graph.invoke(given, thread())) == result
+    assert ran == []
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize("body", BODIES)
+def test_the_whole_thread_replays(round_trip, body, by_id):
+    ran = []
+    round_trip(lambda: [seen for _, seen in converse(paying(BODIES[body], ran), by_id)], ran)
+
+
+def test_a_tape_without_notes_of_questions_still_pauses(round_trip, monkeypatch):
+    monkeypatch.setattr(questions, "note_question", lambda *_: None)
+    pay = tool("pay", description="Pays.")(lambda: BODIES["twice"]())
+    graph = line(InMemorySaver(), node=lambda state: {"log": [pay.invoke({}), interrupt("last?")]})
+    assert len(round_trip(lambda: converse(graph))) == 4
+
+
+def test_tools_at_once_keep_their_answers_in_whatever_order_they_come(instrumented):
+    asked = threading.Event()
+
+    @tool
+    def slow() -> str:
+        """Asks second."""
+        asked.wait(20)
+        return interrupt("slow?")
+
+    @tool
+    def quick() -> str:
+        """Asks first."""
+        try:
+            return interrupt("quick?")
+        finally:
+            asked.set()
+
+    message = calls("slow")
+    message.tool_calls += calls("quick", id="call_2").tool_calls
+
+    def node(state):
+        asked.clear()
+        return {"log": [reply.text for reply in ToolNode([slow, quick]).invoke([message])]}
+
+    graph = line(InMemorySaver(), node=node)
+    turns = converse(graph)
+    assert turns[-1][1] == ([], ["answer 2", "answer 1"])
+    for run, (given, result) in zip(graphtape.runs()[::-1], turns, strict=True):
+        with graphtape.replay(run):
+            assert seen(graph.invoke(given, thread())) == result
