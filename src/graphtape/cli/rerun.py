@@ -23,6 +23,7 @@ from graphtape.replaying.report import Report, report_on
 from graphtape.replaying.source import Source
 from graphtape.replaying.variables import replay_variables
 from graphtape.store.filters import Filters
+from graphtape.store.reading import open_store
 from graphtape.store.store import Store
 from graphtape.tape.secret_text import REDACTED
 
@@ -102,7 +103,7 @@ def rerun(store: Store, program: Program, tape: bytes, source: Source, plan: Pla
         elsewhere = folder / "directories"
         told = elsewhere.read_bytes().split(b"\0")[0] if elsewhere.exists() else b""
     if told and os.fsdecode(told) != settings.directory():
-        store = Store(Path(os.fsdecode(told)))
+        store = open_store(os.fsdecode(told))
     store.catch_up()
     return Outcome(code, report, store.runs(Filters(recording=this.id))[::-1])
 

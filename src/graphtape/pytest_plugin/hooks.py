@@ -86,14 +86,14 @@ def _file_name(item: pytest.Item) -> str:
 @contextmanager
 def _own_store(item: pytest.Item) -> Iterator[str]:
     """Tests stay out of the project's store, and out of each other's."""
-    outer = settings.dir
+    outer = settings.scratch
     folder = tempfile.TemporaryDirectory(prefix="graphtape-", ignore_cleanup_errors=True)
     item.config.add_cleanup(folder.cleanup)
-    settings.dir = folder.name
+    settings.scratch = folder.name
     try:
         yield folder.name
     finally:
-        settings.dir = outer
+        settings.scratch = outer
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from graphtape.record import import_hooks
 from graphtape.record.context import framework_span, parent_for
 from graphtape.record.patches import Patches
 from graphtape.replaying.ledger import Finding, Kind
+from graphtape.shipping.traffic import own_traffic
 
 if TYPE_CHECKING:
     from graphtape.replaying.replayer import Replayer
@@ -53,7 +54,7 @@ class Network:
     def check(self, host: str, port: int | None) -> None:
         replayer = self._replayer
         place = replayer.place_here()
-        if self.allows(host, port) or replayer.is_live_here():
+        if own_traffic.get() or self.allows(host, port) or replayer.is_live_here():
             return
         address = host if port is None else f"{host}:{port}"
         message = f"refused a connection to {address}; allow the host to let it through"
