@@ -3,26 +3,28 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from graphtape.analysis.run import Run
-from graphtape.errors import GraphtapeError, UsageError
+from graphtape.errors import GraphtapeError, NotFoundError, UsageError
 from graphtape.formats import html, tape
 from graphtape.formats.agenttrace.history import is_history, read_history
 from graphtape.formats.agenttrace.reading import is_agenttrace, read_agenttrace
 from graphtape.formats.agenttrace.writing import write_agenttrace
+from graphtape.formats.compression import expanded
+from graphtape.formats.events.lines import Line, is_events, read_lines
+from graphtape.formats.events.reading import runs_in
+from graphtape.formats.events.writing import write_events
+from graphtape.formats.otlp.reading import is_otlp, read_otlp
+from graphtape.formats.otlp.writing import write_otlp
 from graphtape.store.importing import Imported
-from graphtape.store.preparing import ForeignRun, Prepared, prepare
+from graphtape.store.preparing import Prepared, prepare
 from graphtape.store.store import Store
 from graphtape.tape.files import open_private
 
-
-class Importer(NamedTuple):
-    description: str
-    recognises: Callable[[bytes], bool]
-    read: Callable[[bytes], list[ForeignRun]]
-    """Raises GraphtapeError with the cause, worded to follow "can't import FILE: "."""
+T = TypeVar("T")
 
 
 class Exporter(NamedTuple):
@@ -30,32 +32,119 @@ class Exporter(NamedTuple):
     write: Callable[[Store, Run], bytes]
 
 
-IMPORTERS = [
-    Importer("a graphtape tape", tape.is_tape, tape.read_tape),
-    Importer("an AgentTrace", is_agenttrace, read_agenttrace),
-    Importer("a graphsight history file", is_history, read_history),
-]
 EXPORTERS = {
     "agenttrace": Exporter(".json", write_agenttrace),
-    "tape": Exporter(".tape", tape.write_tape),
+    "events": Exporter(".jsonl", write_events),
     "html": Exporter(".html", html.write_html),
+    "otlp": Exporter(".otlp.jsonl", write_otlp),
+    "tape": Exporter(".tape", tape.write_tape),
 }
+_FORMATS = (
+    "a graphtape tape, OTLP JSON, events as JSON Lines, an AgentTrace or a graphsight history"
+)
+_GZIP = b"\x1f\x8b"
+_MOST_EXPANDED = 2**30
 
 
-def import_files(store: Store, paths: Sequence[Path]) -> list[Imported]:
-    """Formats are told apart by content. If any file is refused, nothing is imported."""
-    prepared: list[Prepared] = []
+@dataclass
+class _Found:
+    runs: list[Prepared] = field(default_factory=list)
+    # A run in these two formats may be spread over several files.
+    trace_parts: list[Prepared] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+
+    def read(self, data: bytes) -> bool:
+        """Whether it is in a format that can be imported."""
+        if data.startswith(_GZIP):
+            data = expanded(data, "gzip", _MOST_EXPANDED)
+        if tape.is_tape(data):
+            self.runs += map(prepare, _some(tape.read_tape(data)))
+        elif is_events(data):
+            self.lines += read_lines(data)
+        elif is_otlp(data):
+            self.trace_parts += _some(read_otlp(data))
+        elif is_agenttrace(data):
+            self.runs += map(prepare, _some(read_agenttrace(data)))
+        elif is_history(data):
+            self.runs += map(prepare, _some(read_history(data)))
+        else:
+            return False
+        return True
+
+
+def _some(runs: list[T]) -> list[T]:
+    if not runs:
+        raise GraphtapeError("it holds no runs")
+    return runs
+
+
+def import_files(
+    store: Store, paths: Sequence[Path], skipped: Callable[[Path], None] = lambda path: None
+) -> list[Imported]:
+    """Formats are told apart by content. If any file is refused, nothing is imported.
+
+    A file in a folder that is in none of the formats is not refused, but `skipped`.
+    """
+    found = _Found()
     for path in paths:
+        if path.is_dir():
+            _read_folder(found, path, skipped)
+            continue
         with _explained(f"can't import {path}"):
-            prepared += map(prepare, _read(path.read_bytes()))
-    return store.add_prepared(prepared)
+            if not (data := path.read_bytes()):
+                raise GraphtapeError("it is empty")
+            if not found.read(data):
+                raise GraphtapeError(f"it is not {_FORMATS}")
+    with _explained("can't import the events"):
+        found.runs += map(prepare, runs_in(found.lines))
+    return store.add_prepared(found.runs) + _merge(store, found.trace_parts)
+
+
+def _read_folder(found: _Found, folder: Path, skipped: Callable[[Path], None]) -> None:
+    with _explained(f"can't import {folder}"):
+        files = sorted(_files_in(folder))
+    has_any = False
+    for path in files:
+        with _explained(f"can't import {path}"):
+            if found.read(path.read_bytes()):
+                has_any = True
+            else:
+                skipped(path)
+    if not has_any:
+        raise GraphtapeError(f"can't import {folder}: no file in it is {_FORMATS}")
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Hidden ones are left out, such as a store with its live tapes. Links to folders are too."""
+    for path in folder.iterdir():
+        if path.name.startswith("."):
+            continue
+        if path.is_file():
+            yield path
+        elif path.is_dir() and not path.is_symlink():
+            yield from _files_in(path)
+
+
+def _merge(store: Store, parts: list[Prepared]) -> list[Imported]:
+    def size(run_id: str) -> tuple[int, float | None] | None:
+        try:
+            run = store.run(run_id)
+        except NotFoundError:
+            return None
+        return run.span_count, run.duration_ms
+
+    before = {part.batch.run: size(part.batch.run) for part in parts}
+    if parts:
+        store.merge(parts)
+    return [Imported(run_id, size(run_id) != was) for run_id, was in before.items()]
 
 
 def exporter_for(format: str | None, output: Path | None) -> Exporter:
     """With no format named, the output's suffix decides."""
     if format is None:
-        suffix = output.suffix.lower() if output else None
-        format = next((name for name, each in EXPORTERS.items() if each.suffix == suffix), None)
+        file_name = output.name.lower() if output else ""
+        fitting = (name for name, each in EXPORTERS.items() if file_name.endswith(each.suffix))
+        format = max(fitting, key=lambda name: len(EXPORTERS[name].suffix), default=None)
     if format not in EXPORTERS:
         problem = "name a format" if format is None else f"{format!r} is not a format"
         raise UsageError(f"{problem}: --format {'|'.join(EXPORTERS)}")
@@ -76,17 +165,6 @@ def write_file(path: Path, data: bytes) -> None:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-
-
-def _read(data: bytes) -> list[ForeignRun]:
-    if not data:
-        raise GraphtapeError("it is empty")
-    for importer in IMPORTERS:
-        if importer.recognises(data):
-            if runs := importer.read(data):
-                return runs
-            raise GraphtapeError("it holds no runs")
-    raise GraphtapeError(f"it is not {' or '.join(each.description for each in IMPORTERS)}")
 
 
 @contextmanager

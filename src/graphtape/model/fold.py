@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from graphtape.model.events import Begin, End, Event
 from graphtape.model.span import Resolve, Span, SpanNote
+from graphtape.model.traced import rooted, settle
+from graphtape.model.traced_graphs import TRACED
 
 
 class Tree(NamedTuple):
@@ -18,7 +20,7 @@ class Tree(NamedTuple):
 def fold(events: Iterable[Event], resolve: Resolve) -> Tree:
     """Events may come in any order, and those of a span that never began are ignored."""
     ordered = sorted(events, key=attrgetter("at"))
-    begins = [event for event in ordered if type(event) is Begin]
+    begins = rooted([event for event in ordered if type(event) is Begin])
     if not begins:
         return Tree(0, [])
     root = next((begin for begin in begins if begin.parent is None), begins[0])
@@ -41,10 +43,11 @@ def fold(events: Iterable[Event], resolve: Resolve) -> Tree:
             span.notes.append(SpanNote(event.facts, event.content, resolve, event.kind, at_ms))
 
     _adopt_strays(spans, root.span)
-    for span in spans.values():
+    shown = settle(list(spans.values())) if TRACED in root.facts else list(spans.values())
+    for span in shown:
         if "error_origin" in span.facts:
             span.origin = spans.get(span.facts["error_origin"])
-    return Tree(zero, list(spans.values()))
+    return Tree(zero, shown)
 
 
 def _begun(begin: Begin, zero: int, resolve: Resolve) -> Span:
@@ -68,12 +71,12 @@ def _end(span: Span, end: End, at_ms: float) -> None:
 
 def _adopt_strays(spans: dict[str, Span], root: str) -> None:
     """Hangs under the root every span whose parent was lost, so that the spans form one tree."""
-    rooted = {root}
+    reached = {root}
     for span in spans.values():
         path: dict[str, None] = {}
-        while span.id not in rooted:
+        while span.id not in reached:
             path[span.id] = None
             if span.parent_id not in spans or span.parent_id in path:
                 span.parent_id = root
             span = spans[span.parent_id or root]
-        rooted.update(path)
+        reached.update(path)

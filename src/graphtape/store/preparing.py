@@ -2,29 +2,31 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from graphtape.analysis.run import Run
 from graphtape.analysis.summarize import annotate, summarize
 from graphtape.errors import GraphtapeError
-from graphtape.model.events import Begin, End, Event, Note
+from graphtape.model.events import Begin, Content, End, Event, Note
 from graphtape.model.fold import fold
 from graphtape.model.shapes import check_shapes
 from graphtape.record.output import current_scrubber
 from graphtape.store.archive import Batch
 from graphtape.store.derive import open_spans
-from graphtape.tape.foreign import ForeignSnapshot
+from graphtape.tape.foreign import ForeignSnapshot, encode_alone
 from graphtape.tape.memory import Memory
+from graphtape.tape.scrub import Scrubber
 from graphtape.tape.values import Values
 from graphtape.tape.wire import pack
 
 IMPORTED = "imported"
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
 _YEAR_9000 = 221_845_392_000_000_000
+_decode_events = msgspec.msgpack.Decoder(list[Event]).decode
 
 
 class ForeignRun(NamedTuple):
@@ -41,44 +43,86 @@ class Prepared(NamedTuple):
 
 
 def prepare(run: ForeignRun) -> Prepared:
-    """Scrubs, encodes and checks a run, without touching the store."""
+    """A whole run, for `Store.add_prepared`."""
+    with _refusing(run):
+        memory = _memory()
+        _check_events(run)
+        prepared = _encoded(run, memory, ForeignSnapshot(memory).content)
+        _end_open_spans(prepared.batch)
+        _rehearse(*prepared)
+    return prepared
+
+
+def prepare_part(run: ForeignRun, is_checked: bool) -> Prepared:
+    """Whole spans of a run that may have more, for `Store.merge`.
+
+    `is_checked` says that the caller made every time, fact and note itself, with the types that
+    readers expect, and that only content which may hold anything came from outside.
+    """
+    with _refusing(run):
+        memory = _memory()
+        if not is_checked:
+            _check_events(run)
+        prepared = _encoded(run, memory, lambda content: encode_alone(content, memory))
+        if not is_checked:
+            _rehearse(*prepared)
+    return prepared
+
+
+@contextmanager
+def _refusing(run: ForeignRun) -> Iterator[None]:
     if not _RUN_ID.fullmatch(run.id):
         raise GraphtapeError(f"{run.id[:40]!r} is not a run id")
-    scrubber = current_scrubber()
-    scrubber.notice_environment()
-    snapshot = ForeignSnapshot(Memory(scrubber, set()))
-    session = scrubber.label(run.session) if run.session else None
     try:
-        scrubbed = pack([_scrubbed(event, snapshot) for event in run.events])
-        batch = Batch(run.id, session, IMPORTED, msgspec.msgpack.decode(scrubbed, type=list[Event]))
-        _end_open_spans(batch)
-        _rehearse(batch, snapshot.memory.unwritten)
+        yield
     except GraphtapeError:
         raise
     except Exception as error:
         # Whatever breaks a reader now would break every listing once the run was stored.
         cause = f"{type(error).__name__}: {error}"[:200]
         raise GraphtapeError(f"run {run.id[:8]} is malformed ({cause})") from error
-    return Prepared(batch, snapshot.memory.unwritten)
 
 
-def _scrubbed(event: Event, snapshot: ForeignSnapshot) -> Event:
-    if not 0 <= event.at < _YEAR_9000:
-        raise GraphtapeError(f"the time of span {event.span[:40]} is out of range: {event.at}")
-    check_shapes(event.span, event.facts, event.facts.get)
-    scrubber = snapshot.memory.scrubber
-    # Facts are JSON, and the scrubber reads nothing else.
-    facts = scrubber.facts(json.loads(json.dumps(event.facts, allow_nan=False)))
-    content = snapshot.content(event.content)
-    event = replace(event, span=scrubber.name(event.span), facts=facts, content=content)
-    if isinstance(event, Begin):
-        event.name = scrubber.name(event.name)
-        event.parent = event.parent and scrubber.name(event.parent)
-    elif isinstance(event, Note):
-        event.kind = scrubber.name(event.kind)
-    elif event.status == "running":
-        event.status = "crashed"
-    return event
+def _memory() -> Memory:
+    scrubber = current_scrubber()
+    scrubber.notice_environment()
+    return Memory(scrubber, set())
+
+
+def _check_events(run: ForeignRun) -> None:
+    for event in run.events:
+        if not 0 <= event.at < _YEAR_9000:
+            raise GraphtapeError(f"the time of span {event.span[:40]} is out of range: {event.at}")
+        check_shapes(event.span, event.facts, event.facts.get)
+        # Facts are JSON, and the scrubber reads nothing else.
+        event.facts = json.loads(json.dumps(event.facts, allow_nan=False))
+
+
+def _encoded(run: ForeignRun, memory: Memory, encode: Callable[[Content], Content]) -> Prepared:
+    scrubber = memory.scrubber
+    ids = _scrubbed_ids(run.events, scrubber)
+    events: list[Event] = []
+    for event in run.events:
+        span, at = ids[event.span], event.at
+        facts = event.facts and scrubber.facts(event.facts)
+        content = event.content and encode(event.content)
+        if type(event) is Begin:
+            parent, name = event.parent and ids[event.parent], scrubber.name(event.name)
+            events.append(Begin(span, at, facts, content, parent, event.kind, name))
+        elif type(event) is Note:
+            events.append(Note(span, at, facts, content, scrubber.name(event.kind)))
+        elif type(event) is End:
+            status = "crashed" if event.status == "running" else event.status
+            events.append(End(span, at, facts, content, status))
+    session = scrubber.session(run.session) if run.session else None
+    batch = Batch(run.id, session, IMPORTED, _decode_events(pack(events)))
+    return Prepared(batch, memory.unwritten)
+
+
+def _scrubbed_ids(events: Sequence[Event], scrubber: Scrubber) -> dict[str, str]:
+    ids = {event.span: event.span for event in events}
+    ids.update((e.parent, e.parent) for e in events if type(e) is Begin and e.parent)
+    return ids if scrubber.all_clean(list(ids)) else {id: scrubber.session(id) for id in ids}
 
 
 def _end_open_spans(batch: Batch) -> None:

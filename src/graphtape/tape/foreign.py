@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from graphtape.errors import GraphtapeError
+from graphtape.tape.memory import Memory
 from graphtape.tape.snapshot import Snapshot, Taken
 from graphtape.tape.wire import JOINED, MAX_LENGTH, MAX_WEIGHT, REFERENCE, TYPED, typed
 
@@ -125,3 +126,20 @@ class ForeignSnapshot(Snapshot):
             return super()._body(value, depth)
         encode = super()._body if type(value.body) in (dict, list) else self.take
         return typed(self.memory.scrubber.name(value.name), encode(value.body, depth)[0]), value
+
+
+def encode_alone(content: Mapping[str, Any], memory: Memory) -> dict[str, Any]:
+    """Gives the same bytes for the same content whatever came before, so a repeat can be seen.
+
+    As in the recorder, the content is drafted unscrubbed, and its text is then scanned at once.
+    """
+    draft = ForeignSnapshot(memory, draft=True)
+    encoded = draft.content(content)
+    if draft.unscrubbed and not memory.scrubber.all_clean(draft.unscrubbed):
+        return ForeignSnapshot(memory).content(content)
+    memory.unwritten.update(draft.values)
+    # Only strings: whether a container is stored apart depends on which of its parts are known.
+    for key, known in draft.learned.items():
+        if type(key) is str:
+            memory.known[key] = known
+    return encoded

@@ -5,18 +5,23 @@ import typer
 
 
 def import_files(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Exported runs.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Files, or folders of them.")
+    ],
 ) -> None:
-    """Add the runs in files to the store, and print their ids."""
+    """Add the runs in files or folders to the store, and print their ids."""
     from graphtape.cli.render.figures import counted
     from graphtape.cli.render.terminal import say
     from graphtape.formats import files as formats
-    from graphtape.record.settings import settings
-    from graphtape.store.store import Store
+    from graphtape.store.reading import open_store
 
-    imported = formats.import_files(Store(Path(settings.directory())), files)
+    skipped: list[Path] = []
+    imported = formats.import_files(open_store(), files, skipped.append)
     for run_id in dict.fromkeys(run.id for run in imported):
         print(run_id)
     added = sum(run.added for run in imported)
     known = f"; {len(imported) - added:,} already in the store" if added < len(imported) else ""
     say(f"imported {counted(added, 'run')}{known}")
+    if skipped:
+        some = ", ".join(map(str, skipped[:3])) + (", …" if len(skipped) > 3 else "")
+        say(f"skipped {counted(len(skipped), 'file')} in no known format: {some}")

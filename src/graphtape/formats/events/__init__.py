@@ -1,0 +1,1 @@
+"""Flat JSON Lines, with one line for each thing that an agent did."""

@@ -1,0 +1,1 @@
+"""OpenTelemetry traces, read into events and written from runs."""

@@ -1,0 +1,120 @@
+"""Takes values out of a span's attributes. Whatever is not taken is kept as it came."""
+
+import json
+import re
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from graphtape.formats.otlp.wire import Attributes
+
+Lists = dict[str, list[Attributes]]
+
+_ITEM = re.compile(
+    r"""(llm\.(?:input_messages|output_messages|tools|prompts|choices|request\.functions)
+    | retrieval\.documents | reranker\.(?:input|output)_documents | gen_ai\.(?:prompt|completion)
+    | message\.(?:contents|tool_calls) | tool_calls)\.([0-9]{1,9})\.(.+)""",
+    re.VERBOSE,
+)
+_LIST_STARTS = ("llm.", "retrieval.", "reranker.", "gen_ai.", "message.", "tool_calls.")
+_MESSAGE_TYPES = ("human", "ai", "system", "tool", "function", "chat", "remove", "AIMessageChunk")
+_MOST_TOKENS = 2**40
+
+
+def take(attributes: Attributes, *keys: str) -> Any:
+    """The keys are names for one thing: all are removed, and the first one's value is returned."""
+    found = None
+    for key in keys:
+        if key in attributes:
+            value = attributes.pop(key)
+            found = value if found is None else found
+    return found
+
+
+def take_text(attributes: Attributes, *keys: str) -> str | None:
+    found = None
+    for key in keys:
+        if key in attributes and type(attributes[key]) is str:
+            text = attributes.pop(key)
+            found = found or text
+    return found or None
+
+
+def take_count(attributes: Attributes, *keys: str) -> int | None:
+    found = None
+    for key in keys:
+        if key in attributes and (count := count_in(attributes[key])) is not None:
+            del attributes[key]
+            found = count if found is None else found
+    return found
+
+
+def count_in(value: Any) -> int | None:
+    if type(value) is str and value.isdecimal() and len(value) < 13:
+        return int(value)
+    is_whole = type(value) is int or (type(value) is float and value.is_integer())
+    return int(value) if is_whole and 0 <= value < _MOST_TOKENS else None
+
+
+def take_prefixed(attributes: Attributes, prefix: str) -> Attributes:
+    keys = [key for key in attributes if key.startswith(prefix)]
+    return {key[len(prefix) :]: attributes.pop(key) for key in keys}
+
+
+def take_lists(attributes: Attributes) -> Lists:
+    """Attributes can't nest, so a list of objects comes as `name.0.field`, `name.1.field`."""
+    lists: dict[str, dict[int, Attributes]] = {}
+    for key in [key for key in attributes if key.startswith(_LIST_STARTS)]:
+        if place := _place(key):
+            name, index, field = place
+            lists.setdefault(name, {}).setdefault(index, {})[field] = attributes.pop(key)
+    return {name: [items[index] for index in sorted(items)] for name, items in lists.items()}
+
+
+@lru_cache(maxsize=4096)
+def _place(key: str) -> tuple[str, int, str] | None:
+    match = _ITEM.fullmatch(key)
+    return match and (match[1], int(match[2]), match[3])
+
+
+def structured(value: Any) -> Any:
+    """JSON text as the list or object that it spells. Anything else is left as it is."""
+    if type(value) is not str or value[:1] not in ("{", "["):
+        return value
+    try:
+        if '"data"' in value or '"lc"' in value:
+            return _decode_langchain(value)
+        return msgspec.json.decode(value)
+    except (ValueError, RecursionError):
+        # An SDK's limit on the length of attributes cuts JSON short.
+        return value
+
+
+def _unwrapped(fields: Attributes) -> Any:
+    """LangChain serialises messages and documents in two envelopes, and graphtape reads neither."""
+    kind = fields.get("type")
+    if kind == "constructor" and "lc" in fields:
+        inner = fields.get("kwargs")
+    elif len(fields) == 2 and kind in _MESSAGE_TYPES:
+        inner = fields.get("data")
+    else:
+        return fields
+    if type(inner) is not dict:
+        return fields
+    if "content" not in inner:
+        return inner if kind == "constructor" else fields
+    # Most of a message's fields are empty.
+    return {key: item for key, item in inner.items() if item or key == "content" or item == 0}
+
+
+_decode_langchain = json.JSONDecoder(object_hook=_unwrapped).decode
+
+
+def present(**fields: Any) -> Attributes:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def objects(value: Any) -> list[Attributes]:
+    value = structured(value)
+    return [item for item in value if type(item) is dict] if type(value) is list else []

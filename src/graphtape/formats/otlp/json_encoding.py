@@ -1,0 +1,200 @@
+"""OTLP's JSON encoding: protobuf's own, but with ids in hex and enums as numbers."""
+
+import base64
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any
+
+import msgspec
+
+from graphtape.errors import UsageError
+from graphtape.formats.otlp.wire import (
+    Attributes,
+    Happening,
+    WireSpan,
+    add_rarities,
+    link,
+    resource_of,
+)
+from graphtape.tape.constant import Constant
+
+Nanoseconds = Annotated[int, msgspec.Meta(ge=0)]
+
+# The specification forbids these names, but protobuf's own JSON printer writes them.
+_ENUMS = {
+    "STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2, "SPAN_KIND_INTERNAL": 1, "SPAN_KIND_SERVER": 2,
+    "SPAN_KIND_CLIENT": 3, "SPAN_KIND_PRODUCER": 4, "SPAN_KIND_CONSUMER": 5,
+}  # fmt: skip
+
+
+class _Message(msgspec.Struct, rename="camel"):
+    """Unknown fields are ignored, and null stands for a field's default."""
+
+
+class _Array(_Message):
+    values: "list[_Value] | None" = None
+
+
+class _Pairs(_Message):
+    values: "list[_Pair] | None" = None
+
+
+class _Value(_Message):
+    string_value: str | None = None
+    bool_value: bool | None = None
+    int_value: int | None = None
+    double_value: float | None = None
+    bytes_value: bytes | None = None
+    array_value: _Array | None = None
+    kvlist_value: _Pairs | None = None
+
+
+class _Pair(_Message):
+    key: str | None = None
+    value: _Value | None = None
+
+
+class _Attributed(_Message):
+    attributes: list[_Pair] | None = None
+
+
+class _Event(_Attributed):
+    name: str | None = None
+    time_unix_nano: Nanoseconds | None = None
+
+
+class _Link(_Attributed):
+    trace_id: str | None = None
+    span_id: str | None = None
+
+
+class _Status(_Message):
+    code: int | str | None = None
+    message: str | None = None
+
+
+class _Span(_Link):
+    parent_span_id: str | None = None
+    name: str | None = None
+    kind: int | str | None = None
+    flags: int | None = None
+    start_time_unix_nano: Nanoseconds | None = None
+    end_time_unix_nano: Nanoseconds | None = None
+    dropped_attributes_count: int | None = None
+    events: list[_Event] | None = None
+    links: list[_Link] | None = None
+    status: _Status | None = None
+
+
+class _Scope(_Message):
+    name: str | None = None
+    version: str | None = None
+
+
+class _ScopeSpans(_Message):
+    scope: _Scope | None = None
+    spans: list[_Span] | None = None
+
+
+class _ResourceSpans(_Message):
+    resource: _Attributed | None = None
+    scope_spans: list[_ScopeSpans] | None = None
+
+
+class _Request(_Message):
+    resource_spans: list[_ResourceSpans] | None = None
+
+
+def decode_request(value: Any) -> Iterator[WireSpan]:
+    """From parsed JSON. Raises UsageError, worded to follow the name of what held it."""
+    try:
+        # Not strict, since 64-bit numbers come as text.
+        request = msgspec.convert(value, _Request, strict=False)
+        for group in request.resource_spans or ():
+            about = _attributes((group.resource or _Attributed()).attributes)
+            for scoped in group.scope_spans or ():
+                scope = scoped.scope or _Scope()
+                resource = resource_of(about, scope.name or "", scope.version or "")
+                yield from (_span(span, resource) for span in scoped.spans or ())
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UsageError(f"is not an OTLP request ({error})") from None
+    except RecursionError:
+        raise UsageError("is nested too deeply") from None
+
+
+def _span(span: _Span, resource: Constant) -> WireSpan:
+    status = span.status or _Status()
+    links = [
+        link(_id(each.trace_id), _id(each.span_id), _attributes(each.attributes))
+        for each in span.links or ()
+    ]
+    return WireSpan(
+        _id(span.trace_id),
+        _id(span.span_id),
+        _id(span.parent_span_id),
+        span.name or "",
+        _enum(span.kind),
+        span.flags or 0,
+        span.start_time_unix_nano or 0,
+        span.end_time_unix_nano or 0,
+        add_rarities(_attributes(span.attributes), links, span.dropped_attributes_count or 0),
+        [
+            Happening(each.name or "", each.time_unix_nano or 0, _attributes(each.attributes))
+            for each in span.events or ()
+        ],
+        _enum(status.code),
+        status.message or "",
+        resource,
+    )
+
+
+def _id(text: str | None) -> str:
+    # Protobuf's own printer writes base64, which for 8 or 16 bytes ends in padding.
+    if text and text.endswith("="):
+        with suppress(ValueError):
+            return base64.b64decode(text, validate=True).hex()
+    return (text or "").lower()
+
+
+def _enum(value: int | str | None) -> int:
+    return _ENUMS.get(value, 0) if isinstance(value, str) else value or 0
+
+
+def _attributes(pairs: list[_Pair] | None) -> Attributes:
+    return {pair.key or "": _value(pair.value) for pair in pairs or ()}
+
+
+def _value(value: _Value | None) -> Any:
+    if value is None or value.string_value is not None:
+        return value and value.string_value
+    if value.array_value is not None:
+        return [_value(item) for item in value.array_value.values or ()]
+    if value.kvlist_value is not None:
+        return _attributes(value.kvlist_value.values)
+    return next((item for item in msgspec.structs.astuple(value) if item is not None), None)
+
+
+def encode_attributes(attributes: Attributes) -> list[dict[str, Any]]:
+    return [{"key": utf8(k), "value": _encoded(v)} for k, v in attributes.items() if v is not None]
+
+
+def _encoded(value: Any) -> dict[str, Any]:
+    match value:
+        case None:
+            return {}
+        case bool():
+            return {"boolValue": value}
+        case int() if -(2**63) <= value < 2**63:
+            return {"intValue": str(value)}
+        case float():
+            return {"doubleValue": value}
+        case list():
+            return {"arrayValue": {"values": [_encoded(item) for item in value]}}
+        case dict():
+            return {"kvlistValue": {"values": encode_attributes(value)}}
+    return {"stringValue": utf8(str(value))}
+
+
+def utf8(text: str) -> str:
+    """Protobuf holds only UTF-8, which has no lone surrogates. This spells them as JSON does."""
+    return text.encode("utf-8", "backslashreplace").decode()

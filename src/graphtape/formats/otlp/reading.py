@@ -1,0 +1,124 @@
+"""Turns OTLP's spans into events. A trace is a run, and has the same id."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import cast
+
+from graphtape.errors import GraphtapeError, UsageError
+from graphtape.formats import json_lines
+from graphtape.formats.otlp import own
+from graphtape.formats.otlp.conventions import read_span
+from graphtape.formats.otlp.json_encoding import decode_request
+from graphtape.formats.otlp.wire import CONSUMER, REMOTE_PARENT, SERVER, Attributes, WireSpan
+from graphtape.model.events import Begin, End, Event, Note
+from graphtape.model.traced import AWAITED, ENTRY
+from graphtape.store.preparing import ForeignRun, Prepared, prepare_part
+
+_IDS = re.compile(r"(?!0{32})[0-9a-f]{32}/(?!0{16})[0-9a-f]{16}/(?:[0-9a-f]{16})?")
+_NO_PARENT = ("", "0" * 16)
+_LAST_NANOSECOND = 2**64 - 1
+_ENVIRONMENT = ("deployment.environment.name", "deployment.environment")
+_REQUEST = re.compile(r'"resourceSpans"\s*:')
+
+
+@dataclass(slots=True)
+class Trace:
+    """Some of a trace's spans."""
+
+    id: str
+    session: str | None = None
+    events: list[Event] = field(default_factory=list)
+    span_ids: set[str] = field(default_factory=set)
+    has_root: bool = False
+    is_checked: bool = True
+    """Whether every fact was made here, and so is known to have the type that readers expect."""
+
+    def prepared(self) -> Prepared:
+        return prepare_part(ForeignRun(self.id, self.session, self.events), self.is_checked)
+
+
+class Traces(dict[str, Trace]):
+    def add(self, span: WireSpan) -> None:
+        """Raises GraphtapeError, and adds nothing, if the span is not valid."""
+        _check(span)
+        is_own = own.SPAN in span.attributes
+        draft = own.read_own(span) if is_own else read_span(span)
+        id, facts, given = span.span_id, draft.facts, draft.given
+        parent = None if span.parent_id in _NO_PARENT else span.parent_id
+        is_entry = span.flags & REMOTE_PARENT or span.kind in (SERVER, CONSUMER)
+        if parent and (is_entry or draft.kind == "agent") and not is_own:
+            facts[ENTRY] = True
+        if span.attributes:
+            given["attributes"] = span.attributes
+        resource = cast(Attributes, span.resource.value)
+        if resource and not is_own:
+            given["resource"] = span.resource
+            for key in _ENVIRONMENT:
+                if type(environment := resource.get(key)) is str:
+                    facts.setdefault("environment", environment)
+
+        if (trace := self.get(span.trace_id)) is None:
+            trace = self[span.trace_id] = Trace(span.trace_id)
+        elif id in trace.span_ids:
+            return
+        start, events = span.start_ns // 1000, trace.events
+        events.append(Begin(id, start, facts, given, parent, draft.kind, draft.name))
+        for kind, at_ns, about, content in draft.notes:
+            events.append(Note(id, at_ns // 1000, about, content, kind))
+        # The number keeps two that are alike from being taken for one that was sent twice.
+        for number, (name, at_ns, data) in enumerate(draft.happenings):
+            content = {"name": name, "data": data}
+            events.append(Note(id, at_ns // 1000 or start, {"number": number}, content, "custom"))
+        events.append(End(id, max(span.end_ns // 1000, start), {}, draft.returned, draft.status))
+
+        trace.span_ids.add(id)
+        trace.is_checked &= not is_own
+        trace.has_root |= parent is None
+        if draft.session and (parent is None or trace.session is None):
+            trace.session = draft.session
+
+
+def _check(span: WireSpan) -> None:
+    if not _IDS.fullmatch(f"{span.trace_id}/{span.span_id}/{span.parent_id}"):
+        raise GraphtapeError(
+            f"span {span.name[:40]!r} needs a trace id of 16 bytes and span ids of 8, not all zero"
+        )
+    last = max(span.start_ns, span.end_ns, *(each.at_ns for each in span.happenings))
+    if not span.start_ns or last > _LAST_NANOSECOND:
+        raise GraphtapeError(f"span {span.name[:40]!r} has no start time, or a time out of range")
+
+
+def given_up(at: int) -> End:
+    """Says that the root is no longer expected. It is ignored if the root comes after all."""
+    return End(AWAITED, at, {}, {}, "crashed")
+
+
+def is_otlp(data: bytes) -> bool:
+    head = json_lines.head_of(data).lstrip()
+    return head.startswith("{") and bool(_REQUEST.search(head))
+
+
+def read_otlp(data: bytes) -> list[Prepared]:
+    """One request, or one on each line as the OpenTelemetry Collector writes them."""
+    traces = Traces()
+    for line, span in _spans_in(json_lines.text_of(data)):
+        try:
+            traces.add(span)
+        except GraphtapeError as error:
+            raise GraphtapeError(f"line {line}: {error}") from None
+    for trace in traces.values():
+        if not trace.has_root:
+            trace.events.append(given_up(max(event.at for event in trace.events)))
+    return [trace.prepared() for trace in traces.values()]
+
+
+def _spans_in(text: str) -> Iterator[tuple[int, WireSpan]]:
+    is_indented = text.lstrip().partition("\n")[0].rstrip().endswith(("{", "["))
+    requests: Iterable[tuple[int, object]]
+    requests = [(1, json_lines.parsed(text))] if is_indented else json_lines.lines_of(text)
+    for line, request in requests:
+        try:
+            yield from ((line, span) for span in decode_request(request))
+        except UsageError as error:
+            raise GraphtapeError(f"line {line} {error}") from None

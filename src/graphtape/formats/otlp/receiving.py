@@ -1,0 +1,54 @@
+"""Stores the spans of one request, and says which it refused."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from graphtape.errors import GraphtapeError
+from graphtape.formats.compression import TooLargeError
+from graphtape.formats.otlp.reading import Traces, given_up
+from graphtape.formats.otlp.wire import WireSpan
+from graphtape.model.traced import AWAITED
+from graphtape.store.filters import Filters
+from graphtape.store.preparing import ForeignRun, Prepared, prepare_part
+from graphtape.store.store import Store
+
+MAX_SPANS = 100_000
+PATIENCE = timedelta(hours=1)
+"""How long after a trace's last span its root is still expected."""
+
+
+class Translated(NamedTuple):
+    parts: list[Prepared]
+    rejected: int
+    reason: str
+    """Why the first span that was rejected was."""
+
+
+def translate(spans: Iterable[WireSpan]) -> Translated:
+    traces, parts, rejected, reason = Traces(), [], 0, ""
+    for count, span in enumerate(spans, 1):
+        if count > MAX_SPANS:
+            raise TooLargeError(f"the request holds more than {MAX_SPANS:,} spans")
+        try:
+            traces.add(span)
+        except GraphtapeError as error:
+            rejected, reason = rejected + 1, reason or str(error)
+    for trace in traces.values():
+        try:
+            parts.append(trace.prepared())
+        except GraphtapeError as error:
+            rejected, reason = rejected + len(trace.span_ids), reason or str(error)
+    return Translated(parts, rejected, reason)
+
+
+def give_up_on_roots(store: Store) -> None:
+    """A process that is killed never reports the spans that it had open."""
+    long_ago = datetime.now(UTC) - PATIENCE
+    parts = []
+    for run in store.runs(Filters(status="running", until=long_ago)):
+        last = run.started_us + round(1000 * max(span.end_ms or 0 for span in run.spans))
+        if run.spans[0].id == AWAITED and last < 1e6 * long_ago.timestamp():
+            parts.append(prepare_part(ForeignRun(run.id, None, [given_up(last)]), True))
+    if parts:
+        store.merge(parts)

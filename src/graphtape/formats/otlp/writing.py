@@ -1,0 +1,193 @@
+"""Writes a run as OTLP, by the GenAI conventions."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from graphtape.analysis.chat import is_message
+from graphtape.analysis.retrieval.documents import read_retrieval
+from graphtape.analysis.run import Run
+from graphtape.formats.otlp import own
+from graphtape.formats.otlp.attributes import present
+from graphtape.formats.otlp.json_encoding import encode_attributes, utf8
+from graphtape.formats.otlp.messages import to_genai
+from graphtape.formats.otlp.models import USAGE
+from graphtape.formats.otlp.wire import CLIENT, ERROR, INTERNAL, OK, Attributes
+from graphtape.model.span import Details, Span
+from graphtape.store.store import Store
+
+Json = dict[str, Any]
+
+_REQUEST_BYTES = 3 * 2**20
+"""Many receivers refuse a request of over 4 MiB."""
+_SPAN_ID = re.compile(r"(?!0{16})[0-9a-f]{16}")
+_OPERATIONS = {
+    "agent": "invoke_agent", "model": "chat", "tool": "execute_tool", "retriever": "retrieval",
+}  # fmt: skip
+_SETTINGS = ("temperature", "top_p", "top_k", "max_tokens", "seed")
+# What only a replay reads, which needs the classes that a tape holds and JSON does not.
+_FOR_REPLAY = frozenset({"recording", "command", "origin", "exception", "restored"})
+
+
+def write_otlp(store: Store, run: Run) -> bytes:
+    """A request on each line, as the OpenTelemetry Collector writes and reads them."""
+    return "".join(
+        json.dumps(each, separators=(",", ":")) + "\n" for each in requests(run)
+    ).encode()
+
+
+def requests(run: Run) -> Iterator[Json]:
+    spans: list[Json] = []
+    size = 0
+    for span in run.spans:
+        encoded = _span(run, span)
+        added = len(json.dumps(encoded))
+        if spans and size + added > _REQUEST_BYTES:
+            yield _request(run, spans)
+            spans, size = [], 0
+        spans.append(encoded)
+        size += added
+    yield _request(run, spans)
+
+
+def _request(run: Run, spans: list[Json]) -> Json:
+    about = {"service.name": run.name, "deployment.environment.name": run.environment}
+    resource = {"attributes": encode_attributes(about)}
+    scoped = {"scope": {"name": "graphtape"}, "spans": spans}
+    return {"resourceSpans": [{"resource": resource, "scopeSpans": [scoped]}]}
+
+
+def _span_id(run: Run, id: str) -> str:
+    return id if _SPAN_ID.fullmatch(id) else xxh3_64_hexdigest(f"{run.id}/{id}".encode())
+
+
+def _nanoseconds(run: Run, at_ms: float) -> str:
+    return str(1000 * min(max(run.started_us + round(1000 * at_ms), 1), 2**64 // 1000))
+
+
+def _span(run: Run, span: Span) -> Json:
+    # OTLP has no open spans, so one that never ended lasts until the run was last heard of.
+    end_ms = _last_heard(run) if span.end_ms is None else span.end_ms
+    operation = _OPERATIONS.get(span.kind)
+    subject = (span.get("model") if span.kind == "model" else None) or span.name
+    attributes = span.get("attributes")
+    attributes = dict(attributes) if isinstance(attributes, dict) else {}
+    attributes |= present(**_conventional(span), **{"gen_ai.operation.name": operation})
+    if run.session_id != run.id:
+        attributes |= dict.fromkeys(("gen_ai.conversation.id", "session.id"), run.session_id)
+    described = {"kind": span.kind, "name": span.name, "status": span.status}
+    attributes[own.SPAN] = _json(described | _details(run, span, ("input", "output")))
+    return present(
+        traceId=run.id,
+        spanId=_span_id(run, span.id),
+        parentSpanId=span.parent_id and _span_id(run, span.parent_id),
+        name=utf8(f"{operation} {subject}" if operation else span.name),
+        kind=CLIENT if span.kind in ("model", "http") else INTERNAL,
+        startTimeUnixNano=_nanoseconds(run, span.start_ms),
+        endTimeUnixNano=_nanoseconds(run, end_ms),
+        attributes=encode_attributes(attributes),
+        events=[
+            {"name": utf8(name), "timeUnixNano": _nanoseconds(run, at), "attributes": fields}
+            for name, at, fields in _happenings(run, span, end_ms)
+        ],
+        status=_status(span),
+    )
+
+
+def _last_heard(run: Run) -> float:
+    return max(span.end_ms or span.start_ms for span in run.spans)
+
+
+def _status(span: Span) -> Json:
+    if error := span.error:
+        return {"code": ERROR, "message": utf8(str(error["message"] or error["type"] or ""))}
+    if span.status == "crashed":
+        return {"code": ERROR, "message": "the process died here"}
+    return {"code": OK} if span.status in ("ok", "paused") else {}
+
+
+def _conventional(span: Span) -> Attributes:
+    given, returned = span.input, span.output
+    fields: Attributes = {"error.type": span.error and span.error["type"]}
+    keys = ["input.value", "output.value"]
+    if span.kind == "agent":
+        fields["gen_ai.agent.name"] = span.name
+    elif span.kind == "tool":
+        fields |= {"gen_ai.tool.name": span.name, "gen_ai.tool.call.id": span.get("tool_call_id")}
+        keys = ["gen_ai.tool.call.arguments", "gen_ai.tool.call.result"]
+    elif span.kind == "retriever":
+        fields |= _retrieval(span)
+    elif span.kind == "model":
+        fields |= _model(span)
+        if isinstance(given, list) and given and all(map(is_message, given)):
+            keys[0], given = "gen_ai.input.messages", [*map(to_genai, given)]
+        if is_message(returned):
+            reason = {"finish_reason": span.get("finish_reason") or ""}
+            keys[1], returned = "gen_ai.output.messages", [to_genai(returned) | reason]
+    for key, value in zip(keys, (given, returned), strict=True):
+        if value is not None:
+            fields[key] = _json(value)
+            if key.endswith(".value"):
+                fields[key.replace("value", "mime_type")] = "application/json"
+    return fields
+
+
+def _retrieval(span: Span) -> Attributes:
+    found = read_retrieval(span)
+    documents = [present(id=d.id, score=d.score, content=d.content) for d in found.documents or ()]
+    return {
+        "gen_ai.retrieval.query.text": found.query if isinstance(found.query, str) else None,
+        "gen_ai.retrieval.documents": _json(documents) if documents else None,
+    }
+
+
+def _model(span: Span) -> Attributes:
+    reason, tools, ttft_ms = span.get("finish_reason"), span.get("tools"), span.get("ttft_ms")
+    parameters = span.get("parameters")
+    parameters = parameters if isinstance(parameters, dict) else {}
+    return {
+        "gen_ai.provider.name": span.get("provider"),
+        "gen_ai.request.model": span.facts.get("model") or span.get("model"),
+        "gen_ai.response.model": span.get("model"),
+        "gen_ai.response.finish_reasons": [reason] if reason else None,
+        "gen_ai.response.time_to_first_chunk": None if ttft_ms is None else ttft_ms / 1000,
+        "gen_ai.tool.definitions": _json([*map(_tool, tools)]) if isinstance(tools, list) else None,
+        **{f"gen_ai.request.{key}": parameters.get(key) for key in _SETTINGS},
+        **{USAGE[key][0]: count for key, count in (span.usage or {}).items() if key in USAGE},
+    }
+
+
+def _tool(tool: Any) -> Any:
+    is_nested = isinstance(tool, dict) and isinstance(tool.get("function"), dict)
+    return {"type": "function", **tool["function"]} if is_nested else tool
+
+
+def _happenings(run: Run, span: Span, end_ms: float) -> Iterator[tuple[str, float, list[Json]]]:
+    for note in span.notes:
+        if note.kind not in _FOR_REPLAY:
+            name = str(note.get("name")) if note.kind == "custom" else f"graphtape.{note.kind}"
+            fields = {own.NOTE: _json({"kind": note.kind} | _details(run, note, ()))}
+            yield name, note.at_ms, encode_attributes(fields)
+    if error := span.error:
+        keys = {"type": "type", "message": "message", "stacktrace": "traceback"}
+        fields = {f"exception.{name}": error[key] for name, key in keys.items()}
+        yield "exception", end_ms, encode_attributes(fields)
+
+
+def _details(run: Run, details: Details, elsewhere: tuple[str, ...]) -> Json:
+    facts = {key: value for key, value in details.facts.items() if key not in _FOR_REPLAY}
+    if origin := facts.get("error_origin"):
+        facts["error_origin"] = _span_id(run, origin)
+    if "wrote" in facts:
+        facts["wrote"] = {_span_id(run, id): keys for id, keys in facts["wrote"].items()}
+    # Those of a pause that another tracer reported were found by reading, but are content.
+    content = {key: facts.pop(key) for key in facts.keys() & {"interrupts"}}
+    kept = (key for key in details.content if key not in _FOR_REPLAY and key not in elsewhere)
+    return {"facts": facts, "content": content | {key: details.get(key) for key in kept}}
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

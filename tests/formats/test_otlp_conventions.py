@@ -1,0 +1,277 @@
+"""Spans spelled out as each convention gives them, and whatever else may come."""
+
+import json
+import os
+from datetime import timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import graphtape
+from graphtape.analysis.view.graph import Picture
+from graphtape.analysis.view.index import Index
+from graphtape.formats.files import EXPORTERS
+from graphtape.formats.otlp import conventions, json_encoding, models, receiving
+from graphtape.model.shapes import check_shapes
+from support.stored import everything_on_disk, outline, span
+from support.telemetry import TRACE, happening, receive, request_of, store, wire_span
+
+CALL = {"id": "c1", "name": "weather", "args": {"city": "Paris"}}
+CONVERSATION = [
+    {"role": "system", "content": "Be brief."},
+    {"role": "user", "content": "Rain in Paris?"},
+    {"role": "assistant", "content": "", "tool_calls": [CALL]},
+    {"role": "tool", "content": "rainy", "tool_call_id": "c1"},
+]
+GENAI_MESSAGES = [
+    {"role": "user", "parts": [{"type": "text", "content": "Rain in Paris?"}]},
+    {
+        "role": "assistant",
+        "parts": [{"type": "tool_call", "id": "c1", "name": "weather", "arguments": CALL["args"]}],
+    },
+    {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c1", "response": "rainy"}]},
+]
+GENAI_REPLY = {"role": "assistant", "parts": [{"type": "text", "content": "Yes."}]}
+GENAI = {
+    "gen_ai.operation.name": "chat",
+    "gen_ai.provider.name": "openai",
+    "gen_ai.request.model": "gpt-4o-mini",
+    "gen_ai.request.temperature": 0.5,
+    "gen_ai.response.finish_reasons": ["stop"],
+    "gen_ai.usage.input_tokens": 1000,
+    "gen_ai.usage.output_tokens": 10,
+    "gen_ai.usage.cache_read.input_tokens": 600,
+    "gen_ai.conversation.id": "chat-1",
+}
+STRUCTURED = {
+    "gen_ai.system_instructions": [{"type": "text", "content": "Be brief."}],
+    "gen_ai.input.messages": GENAI_MESSAGES,
+    "gen_ai.output.messages": [GENAI_REPLY],
+}
+MODEL_CALLS = {
+    "GenAI": {"attributes": GENAI | {key: json.dumps(each) for key, each in STRUCTURED.items()}},
+    "GenAI, structured": {"attributes": GENAI | STRUCTURED},
+    "GenAI, in one event": {
+        "attributes": GENAI,
+        "events": [happening("gen_ai.client.inference.operation.details", **STRUCTURED)],
+    },
+    "GenAI, an event for each message": {
+        "attributes": GENAI,
+        "events": [
+            happening("gen_ai.system.message", content="Be brief."),
+            happening("gen_ai.user.message", content="Rain in Paris?"),
+            happening(
+                "gen_ai.assistant.message",
+                tool_calls=[
+                    {"id": "c1", "function": {"name": "weather", "arguments": '{"city": "Paris"}'}}
+                ],
+            ),
+            happening("gen_ai.tool.message", id="c1", content="rainy"),
+            happening("gen_ai.choice", message='{"content": "Yes."}'),
+        ],
+    },
+    "OpenLLMetry": {
+        "attributes": {
+            "llm.request.type": "chat",
+            "gen_ai.system": "OpenAI",
+            "gen_ai.request.model": "gpt-4o-mini",
+            "gen_ai.request.temperature": 0.5,
+            "gen_ai.prompt.0.role": "system",
+            "gen_ai.prompt.0.content": "Be brief.",
+            "gen_ai.prompt.1.role": "user",
+            "gen_ai.prompt.1.content": "Rain in Paris?",
+            "gen_ai.prompt.10.role": "tool",
+            "gen_ai.prompt.10.content": "rainy",
+            "gen_ai.prompt.10.tool_call_id": "c1",
+            "gen_ai.prompt.2.role": "assistant",
+            "gen_ai.prompt.2.tool_calls.0.id": "c1",
+            "gen_ai.prompt.2.tool_calls.0.name": "weather",
+            "gen_ai.prompt.2.tool_calls.0.arguments": '{"city": "Paris"}',
+            "gen_ai.completion.0.content": "Yes.",
+            "gen_ai.completion.0.finish_reason": "stop",
+            "gen_ai.usage.prompt_tokens": 400,
+            "gen_ai.usage.completion_tokens": 10,
+            "gen_ai.usage.cache_read_input_tokens": 600,
+            "traceloop.association.properties.session_id": "chat-1",
+        }
+    },
+}
+
+
+@pytest.mark.parametrize("convention", MODEL_CALLS)
+def test_a_model_call_reads_the_same_by_each_convention(convention):
+    run = receive(wire_span(1, **MODEL_CALLS[convention]))
+
+    [call] = run["spans"]
+    assert (call["kind"], call["model"], call["provider"]) == ("model", "gpt-4o-mini", "openai")
+    assert (call["input"], call["output"]["content"]) == (CONVERSATION, "Yes.")
+    assert (call["parameters"], call["finish_reason"]) == ({"temperature": 0.5}, "stop")
+    assert (run["question"], run["answer"], run["session_id"]) == (
+        "Rain in Paris?",
+        "Yes.",
+        "chat-1",
+    )
+    assert (run["usage"]["input_tokens"], run["usage"]["cache_read_tokens"]) == (1000, 600)
+    assert run["cost_usd"] > 0 and call["events"] == []
+
+
+def test_an_agent_with_a_tool_and_a_retriever_inside_a_web_request():
+    def operation(name, **more):
+        return {"gen_ai.operation.name": name} | {f"gen_ai.{k}": v for k, v in more.items()}
+
+    documents = json.dumps([{"id": "d1", "score": 0.8, "content": "Rain in Paris? Often."}])
+    tool = {"tool.name": "weather", "tool.call.arguments": '{"a": 1}', "tool.call.result": "wet"}
+    run = receive(
+        wire_span(1, name="POST /ask", kind=2),
+        wire_span(2, 1, attributes=operation("invoke_agent", **{"agent.name": "helper"})),
+        wire_span(3, 2, attributes=GENAI | STRUCTURED, name="chat"),
+        wire_span(4, 2, attributes=operation("execute_tool", **tool)),
+        wire_span(5, 2, "find", operation("retrieval", **{"retrieval.documents": documents})),
+        resource={"deployment.environment.name": "staging"},
+    )
+
+    assert outline(run) == [
+        "chain POST /ask",
+        "  agent helper",
+        "    model chat",
+        "    tool weather",
+        "    retriever find",
+    ]
+    assert (run["question"], run["environment"]) == ("Rain in Paris?", "staging")
+    assert (span(run, "weather")["input"], span(run, "weather")["output"]) == ({"a": 1}, "wet")
+    assert [(d["id"], d["score"]) for d in span(run, "find")["documents"]] == [("d1", 0.8)]
+
+
+def test_what_is_not_understood_is_kept():
+    cut_short = '[{"role": "user", "par'
+    attributes = {
+        "db.rows": 0,
+        "db.tables": ["a"],
+        "cached": False,
+        "gen_ai.input.messages": cut_short,
+    }
+    link = {"traceId": "cd" * 16, "spanId": "ef" * 8}
+    events = [happening("retry", wait=1.5), happening("retry", wait=1.5)]
+    receive(
+        wire_span(1, None, "SELECT", attributes, events=events, links=[link]), resource={"a": 1}
+    )
+
+    [kept] = graphtape.load(TRACE).spans
+    links = [{"trace_id": "cd" * 16, "span_id": "ef" * 8, "attributes": {}}]
+    assert (kept.kind, kept.name, kept.get("resource")) == ("chain", "SELECT", {"a": 1})
+    assert kept.get("attributes") == attributes | {"otel.links": links}
+    assert [(n.get("name"), n.get("data")) for n in kept.notes] == [("retry", {"wait": 1.5})] * 2
+
+
+def test_a_call_reported_by_two_instrumentors_is_counted_once():
+    run = receive(wire_span(1, None, "ChatOpenAI", GENAI), wire_span(2, 1, "chat", GENAI))
+
+    assert outline(run) == ["chain ChatOpenAI", "  model chat"]
+    assert run["usage"]["input_tokens"] == 1000
+
+
+def test_an_exception_that_was_handled_is_no_failure():
+    raised = happening("exception", exception__type="KeyError", exception__message="'a'")
+    run = receive(wire_span(1, events=[raised]))
+
+    assert run["status"] == "ok" and run["spans"][0]["events"][0]["name"] == "exception"
+
+
+def test_secrets_are_scrubbed_wherever_they_are(directory, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", known := "an-unguessable-value")
+    shaped = "sk-" + "a1" * 12
+    attributes = {
+        "http.request.header.authorization": ["hunter2-header"],
+        "input.value": json.dumps({"password": "hunter2-field", "note": f"{shaped} " * 40}),
+        "metadata": json.dumps({"thread_id": known, known: 1}),
+        "gen_ai.request.model": shaped,
+        "gen_ai.request.api_key": "hunter2-setting",
+    }
+    failure = {"status": {"code": 2, "message": known}, "events": [happening(known, a=shaped)]}
+    resource = {"service.name": known, "db.password": "hunter2-resource"}
+    receive(wire_span(2, 1, shaped, attributes, **failure), resource=resource)
+
+    stored = everything_on_disk(directory)
+    assert b"[redacted]" in stored
+    assert not [secret for secret in (known, shaped, "hunter2") if secret.encode() in stored]
+
+
+def test_a_session_named_by_a_late_span_is_joined():
+    assert receive(wire_span(1, attributes={"input.value": "long " * 99}))["session_id"] == TRACE
+
+    run = receive(wire_span(2, 1, attributes={"session.id": "chat-1"}))
+    assert (run["session_id"], run["input"]) == ("chat-1", "long " * 99)
+
+
+def test_a_span_whose_parent_is_in_another_service_is_the_root_until_that_reports():
+    assert outline(receive(wire_span(2, 1, "inner", flags=0x301))) == ["chain inner"]
+    run = receive(wire_span(3, 1, "again", kind=2), resource={"service.name": "shop"})
+    assert outline(run) == ["agent trace", "  chain inner", "  chain again"]
+    assert outline(receive(wire_span(1, None, "outer")))[0] == "chain outer"
+
+
+def test_a_root_that_never_comes_is_given_up_on_and_may_still_come(monkeypatch):
+    long_ago = {"startTimeUnixNano": str(10**18), "endTimeUnixNano": str(10**18 + 10**9)}
+    receive(wire_span(2, 1, **long_ago), resource={"service.name": "shop"})
+    monkeypatch.setattr(receiving, "PATIENCE", timedelta(days=365 * 50))
+    receiving.give_up_on_roots(store())
+    assert graphtape.load(TRACE).status == "running"
+
+    monkeypatch.setattr(receiving, "PATIENCE", timedelta(hours=1))
+    receiving.give_up_on_roots(store())
+    assert outline(graphtape.load(TRACE).to_dict()) == ["agent shop (crashed)", "  chain work"]
+    assert receive(wire_span(1, **long_ago))["status"] == "ok"
+
+
+_WORDS = [word for kinds in conventions._KINDS.values() for word in kinds]
+_FIELDS = [
+    "role", "parts", "type", "content", "tool_calls", "function", "kwargs", "inputs", "documents",
+    "messages", "lc", "data", "finish_reason", "status", "langgraph_node", "langgraph_step",
+    "langgraph_path", "langgraph_checkpoint_ns", "thread_id", "ls_model_name", "ls_integration",
+]  # fmt: skip
+_LEAVES = st.sampled_from(
+    [None, True, 0, -1, 2**62, 1.5, float("inf"), "", "work", "user", "tool", "text", "tool_call",
+     "tool_call_response", "constructor", "__pregel_push", "GraphInterrupt", "\ud800", "²", "{"]
+)  # fmt: skip
+_JSON = st.recursive(
+    _LEAVES,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(_FIELDS), inner),
+    max_leaves=6,
+)
+_KEYS = [
+    *conventions._INPUTS, *conventions._OUTPUTS, *STRUCTURED, *GENAI, *models._FINISH, "metadata",
+    *MODEL_CALLS["OpenLLMetry"]["attributes"], "llm.input_messages.0.message.role", "session.id",
+    "llm.output_messages.0.message.contents.0.message_content.text", "llm.invocation_parameters",
+    "retrieval.documents.0.document.metadata", "gen_ai.retrieval.documents",
+    "gen_ai.response.time_to_first_chunk", "llm.tools.0.tool.json_schema", "error.type",
+    "graphtape.span", "gen_ai.workflow.nodes",
+]  # fmt: skip
+_ATTRIBUTES = st.builds(
+    lambda kind, node, others: {**kind, **node, **others},
+    st.dictionaries(st.sampled_from([*conventions._KINDS]), st.sampled_from(_WORDS)),
+    st.sampled_from([{}, {"metadata": '{"langgraph_node": "work", "langgraph_step": 1}'}]),
+    st.dictionaries(st.sampled_from(_KEYS), _JSON | _JSON.map(json.dumps), max_size=5),
+)
+_SPANS = st.tuples(st.integers(1, 4), st.integers(0, 5), _ATTRIBUTES, st.integers(0, 2))
+
+
+@settings(max_examples=100)
+@given(st.lists(_SPANS, min_size=1, max_size=4))
+def test_whatever_is_received_can_be_listed_shown_and_exported(sent):
+    trace, here = os.urandom(16).hex(), store()
+    receive(wire_span(4, 3, trace=trace))
+    for number, parent, attributes, code in sent:
+        one = wire_span(number, parent, "work", attributes, trace, status={"code": code})
+        translated = receiving.translate(json_encoding.decode_request(request_of(one)))
+        assert not translated.rejected or "graphtape.span" in attributes, translated.reason
+        here.merge(translated.parts)
+
+    run = here.run(trace)
+    json.dumps(run.to_dict(), allow_nan=False)
+    Picture(Index(run.spans)).to_json()
+    for each in run.spans:
+        for details in (each, *each.notes):
+            check_shapes(each.id, [*details.facts, *details.content], details.get)
+    for format in ("otlp", "events"):
+        assert EXPORTERS[format].write(here, run)

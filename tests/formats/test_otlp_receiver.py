@@ -1,0 +1,140 @@
+"""`POST /v1/traces` on the real viewer."""
+
+import gzip
+import json
+import signal
+
+import pytest
+import zstandard
+
+import graphtape
+from graphtape.formats.otlp.receiving import MAX_SPANS
+from graphtape.server.otlp import MAX_BODY
+from support.processes import cli, program, run
+from support.shop_graph import go_shopping
+from support.stored import outline
+from support.telemetry import TRACE, request_of, wire_span
+from support.viewers import viewing
+
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
+
+
+def post(viewer, body, content_type=JSON, **headers):
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    headers = {key.replace("_", "-"): value for key, value in headers.items()}
+    headers = {"Authorization": f"Bearer {viewer.token}", "Content-Type": content_type, **headers}
+    with viewer.connect() as connection:
+        connection.request("POST", "/v1/traces", body, headers)
+        response = connection.getresponse()
+        answer = response.read()
+    is_json = response.getheader("Content-Type") == JSON
+    return response.status, json.loads(answer) if is_json else answer
+
+
+def test_the_real_sdk_and_instrumentor_need_only_the_standard_variables():
+    pytest.importorskip("openinference.instrumentation.langchain")
+    source = """
+        from openinference.instrumentation.langchain import LangChainInstrumentor
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+        from support.shop_graph import go_shopping
+
+        provider = TracerProvider()
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), max_export_batch_size=7))
+        LangChainInstrumentor().instrument(tracer_provider=provider)
+        go_shopping()
+    """
+    with viewing() as viewer:
+        variables = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": viewer.origin,
+            "OTEL_EXPORTER_OTLP_HEADERS": f"Authorization=Bearer%20{viewer.token}",
+            "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
+        }
+        done = run(program(source), env=variables)
+        assert (done.returncode, done.stderr) == (0, "")
+        # What was acknowledged does not depend on a tidy exit.
+        viewer.process.send_signal(signal.SIGKILL)
+
+    failed, paused = graphtape.runs()
+    assert (paused.status, failed.status, failed.resumes) == ("paused", "error", paused.id)
+    assert [run.id for run in graphtape.runs(search="widget cost")] == [paused.id]
+
+
+def test_json_is_accepted_in_part_and_bad_requests_are_refused_with_their_cause():
+    good = json.dumps(request_of(wire_span(1))).encode()
+    bomb = b" " * (MAX_BODY + 1)
+    too_many = b'{"resourceSpans":[{"scopeSpans":[{"spans":[%s{}]}]}]}' % (b"{}," * MAX_SPANS)
+    with viewing() as viewer:
+        for status, cause, body, options in [
+            (400, "line 1 is not JSON", good[:-1], {}),
+            (400, "nested too deeply", b"[" * 100_000, {}),
+            (400, "$.resourceSpans[0].scopeSpans[0].spans[0].name", request_of({"name": 1}), {}),
+            (400, "cut short", gzip.compress(good)[:-4], {"Content_Encoding": "gzip"}),
+            (400, "damaged", good, {"Content_Encoding": "zstd"}),
+            (413, "expands to more", gzip.compress(bomb, 1), {"Content_Encoding": "gzip"}),
+            (413, "expands to more", zstandard.compress(bomb), {"Content_Encoding": "zstd"}),
+            (413, "larger than", b"", {"Content_Length": str(MAX_BODY + 1)}),
+            (413, "more than 100,000 spans", too_many, {}),
+            (415, "gzip or zstd", good, {"Content_Encoding": "br"}),
+            (415, "Content-Type", good, {"content_type": "text/plain"}),
+        ]:
+            answer = post(viewer, body, **options)
+            assert answer[0] == status and cause in answer[1]["message"], answer
+        assert post(viewer, good, Authorization="Bearer wrong")[0] == 401
+        assert post(viewer, {}) == (200, {})
+        assert viewer.get("/api/runs") == []
+
+        halves = gzip.compress(good[:50]) + gzip.compress(good[50:])
+        assert post(viewer, halves, f"{JSON}; charset=utf-8", Content_Encoding="gzip") == (200, {})
+        mixed = request_of(wire_span(2, 1), wire_span(3, trace="0" * 32), wire_span(0))
+        status, answer = post(viewer, mixed)
+        assert (status, answer["partialSuccess"]["rejectedSpans"]) == (200, "2")
+        assert outline(viewer.get(f"/api/runs/{TRACE}")) == ["chain work", "  chain work"]
+
+
+def test_protobuf_is_answered_in_protobuf():
+    status_pb2 = pytest.importorskip("google.rpc.status_pb2")
+    from graphtape.formats.otlp import protobuf
+
+    with viewing() as viewer:
+        assert post(viewer, b"", PROTOBUF) == (200, b"")
+        status, answer = post(viewer, b"\x0a\xff", PROTOBUF)
+        assert status == 400 and "not an OTLP" in status_pb2.Status.FromString(answer).message
+
+        body = protobuf.encode_request(request_of(wire_span(1), wire_span(2, trace="abcd")))
+        status, answer = post(viewer, body, PROTOBUF)
+        partial = protobuf.service.ExportTraceServiceResponse.FromString(answer).partial_success
+        assert (status, partial.rejected_spans) == (200, 1) and "16 bytes" in partial.error_message
+
+
+def test_spans_that_could_not_be_stored_are_not_acknowledged(directory):
+    with viewing() as viewer:
+        (directory / "store.db").mkdir(parents=True)
+        assert post(viewer, request_of(wire_span(1)))[0] == 503
+        (directory / "store.db").rmdir()
+        assert post(viewer, request_of(wire_span(1))) == (200, {})
+
+
+def test_without_the_extra_json_works_and_protobuf_gives_the_install_command(tmp_path):
+    (tmp_path / "hidden").mkdir()
+    (tmp_path / "hidden" / "opentelemetry.py").touch()
+    without = {"PYTHONPATH": str(tmp_path / "hidden")}
+    with viewing(**without) as viewer:
+        status, answer = post(viewer, b"", PROTOBUF)
+        assert status == 415 and "pip install 'opentelemetry-proto" in answer["message"]
+        assert post(viewer, request_of(wire_span(1))) == (200, {})
+
+    done = cli("export", "last", "--endpoint", viewer.origin, env=without)
+    assert done.returncode != 0 and "pip install 'opentelemetry-proto" in done.stderr
+
+
+def test_a_run_can_be_sent_to_another_graphtape(instrumented, tmp_path):
+    pytest.importorskip("opentelemetry.proto")
+    go_shopping()
+    sent = graphtape.load("last").to_dict()
+    with viewing(GRAPHTAPE_DIR=str(tmp_path / "theirs")) as viewer:
+        header = f"Authorization=Bearer {viewer.token}"
+        done = cli("export", "last", "--endpoint", viewer.origin, "--header", header)
+        assert f"to {viewer.origin}/v1/traces" in done.stderr
+        assert outline(viewer.get(f"/api/runs/{sent['id']}")) == outline(sent)

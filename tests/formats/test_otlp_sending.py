@@ -1,0 +1,81 @@
+"""`export --endpoint`, against receivers that misbehave."""
+
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+
+import graphtape
+from graphtape.errors import GraphtapeError
+from support.loopback import serving
+
+pytest.importorskip("opentelemetry.proto")
+from graphtape.formats.otlp import protobuf
+from graphtape.formats.otlp.sending import send
+
+
+@contextmanager
+def answering(*answers):
+    """Gives each (status, body, headers) in turn, and the last from then on."""
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            status, body, headers = answers[min(len(seen), len(answers) - 1)]
+            seen.append(
+                (self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"])))
+            )
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+    with serving(Handler) as url:
+        yield url, seen
+
+
+def a_run(steps=1, size=10):
+    with graphtape.agent("writer"):
+        for number in range(steps):
+            with graphtape.span("write", kind="tool") as step:
+                step.output = f"{number} " * size
+    return graphtape.load("last")
+
+
+def test_a_large_run_goes_in_several_requests_and_a_busy_receiver_is_asked_again():
+    with answering((503, b"", {"Retry-After": "0"}), (200, b"", {})) as (url, seen):
+        send(a_run(steps=4, size=500_000), f"{url}/custom?key=1", ["X-Team: shop"])
+
+    assert seen[0][2] == seen[1][2] and len(seen) == 3
+    assert {(path, headers["X-Team"]) for path, headers, _ in seen} == {("/custom?key=1", "shop")}
+    spans = [span for *_, body in seen[1:] for span in protobuf.decode_request(body)]
+    assert [span.name for span in spans] == ["invoke_agent writer", *["execute_tool write"] * 4]
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ((200, protobuf.encode_response(2, "too old"), {}), "rejected 2 of the spans: too old"),
+        ((400, protobuf.encode_status(3, "no"), {"Content-Type": protobuf.MEDIA_TYPE}), "400: no"),
+        ((401, b"who are you", {}), "401: who are you"),
+        ((302, b"", {"Location": "/login"}), "302"),
+    ],
+)
+def test_anything_short_of_success_is_an_error(answer, cause):
+    with answering(answer) as (url, seen), pytest.raises(GraphtapeError, match=cause):
+        send(a_run(), url, [])
+    assert [path for path, *_ in seen] == ["/v1/traces"]
+
+
+def test_a_bad_endpoint_or_header_is_refused_without_repeating_a_secret():
+    with answering((200, b"", {})) as (url, seen):
+        for endpoint, header in [
+            ("run.json", "A=b"),
+            (url.replace("//", "//me:hunter2@"), "A=b"),
+            (url, "A=hunter2\r\nB: c"),
+        ]:
+            with pytest.raises(GraphtapeError) as refusal:
+                send(a_run(), endpoint, [header])
+            assert "hunter2" not in str(refusal.value)
+    assert seen == []
