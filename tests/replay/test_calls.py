@@ -10,6 +10,7 @@ from langchain.agents import create_agent
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.language_models import FakeListLLM
 from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableParallel
 from langchain_core.tools import ToolException, tool
 from langchain_core.vectorstores import InMemoryVectorStore
 from langgraph.graph import START, StateGraph
@@ -93,6 +94,18 @@ def test_equal_prompts_in_a_batch_get_their_own_answers(round_trip, asynchronous
     chain, prompts = Counting() | (lambda reply: reply.text), ["same"] * 50
     program = lambda: asyncio.run(chain.abatch(prompts)) if asynchronous else chain.batch(prompts)  # noqa: E731
     assert len(set(round_trip(program))) == 50
+
+
+@pytest.mark.parametrize("branch", [Counting, lambda: Counting() | (lambda reply: reply)])
+def test_equal_prompts_in_parallel_branches_get_their_own_answers(recorded, branch):
+    def program(keys):
+        chain = RunnableParallel({key: branch() for key in keys})
+        return {key: reply.text for key, reply in chain.invoke("same").items()}
+
+    result, run = recorded(lambda: program("abcdefgh"))
+    with graphtape.replay(run) as replay, graphtape.agent("program"):
+        assert program("hgfedcba") == result
+    assert replay.report.findings == []
 
 
 def test_a_completion_model_replays(round_trip):

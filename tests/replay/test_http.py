@@ -9,6 +9,7 @@ import openai
 import pytest
 import requests
 from langchain_anthropic import ChatAnthropic
+from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI, OpenAIEmbeddings
 from pydantic import BaseModel
 
@@ -154,6 +155,21 @@ def test_a_nodes_own_http_replays_without_credentials(server, round_trip, direct
     written = everything_on_disk(directory)
     assert b"north" in written
     assert not any(word in written for word in (b"opensesame", b"oatmeal", b"chocolate"))
+
+
+@pytest.mark.parametrize("client", [httpx, requests])
+def test_a_tools_http_error_keeps_its_response(server, round_trip, directory, client):
+    server.replies += [404]
+    fetch = tool("fetch", description="Fetches.")(lambda: client.get(server.url).raise_for_status())
+
+    def program():
+        with pytest.raises((httpx.HTTPStatusError, requests.HTTPError)) as caught:
+            fetch.invoke({})
+        response = caught.value.response
+        return response.status_code, response.json(), response.headers["Retry-After-Ms"]
+
+    assert round_trip(program, server.requests)[0] == 404
+    assert b"chocolate" not in everything_on_disk(directory)
 
 
 def test_traffic_outside_a_run_is_not_recorded(server, instrumented):

@@ -68,6 +68,18 @@ def test_an_upload_is_kept_and_compared(site, recorded, upload):
     assert got == [b"ours"]
 
 
+@pytest.mark.parametrize("data", [b"text", b"\xff\x00"])
+@pytest.mark.parametrize("client", [requests, httpx])
+def test_a_form_matches_whatever_its_boundary(site, recorded, client, data):
+    graph = line(put=lambda s: {"log": [client.put(site[0], files={"f": s["value"]}).text]})
+    result, run = recorded(lambda: graph.invoke({"value": data}))
+    with graphtape.replay(run) as replay:
+        assert graph.invoke({"value": data}) == result
+    assert replay.report.findings == []
+    with pytest.raises(graphtape.ReplayError, match="request differs"), graphtape.replay(run):
+        graph.invoke({"value": data + b"!"})
+
+
 @pytest.mark.parametrize("path", ["/moved", "/flaky"])
 def test_a_file_is_sent_again_whole(site, round_trip, path):
     url, got = site

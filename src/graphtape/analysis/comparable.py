@@ -2,7 +2,9 @@
 
 import json
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -18,6 +20,7 @@ _INCIDENTAL_HEADER = re.compile(
     r"user-agent|host|connection|accept-encoding|date|baggage|b3|x-b3-.*|x-stainless-.*"
     r"|.*trace.*|.*(?:request|correlation)-id"
 )
+_BOUNDARY = re.compile(r'(multipart/[\w-]+); ?boundary="?([^";]+)"?')
 
 _HEX = "[0-9a-fA-F]"
 UUID = rf"(?<!{_HEX})(?:{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}"
@@ -56,7 +59,7 @@ class Comparable:
         if kind == "http" and isinstance(asked, dict):
             sent = asked.get("headers") or {}
             headers = {key: sent[key] for key in sent if not _INCIDENTAL_HEADER.fullmatch(key)}
-            return {**asked, "headers": headers}
+            return _without_boundary({**asked, "headers": headers})
         parameters = get("parameters")
         if kind == "model" and isinstance(parameters, dict):
             kept = (key for key in parameters if key not in _OF_DELIVERY)
@@ -84,6 +87,21 @@ class Comparable:
         if isinstance(extras := message["additional_kwargs"], dict) and any(extras.values()):
             reduced["additional_kwargs"] = {key: item for key, item in extras.items() if item}
         return reduced
+
+
+def _without_boundary(request: dict[str, Any]) -> dict[str, Any]:
+    """A client draws a new one for each upload of a form."""
+    headers, body = request["headers"], request.get("body")
+    found = _BOUNDARY.fullmatch(str(headers.get("content-type")))
+    if found is None:
+        return request
+    if isinstance(body, str):
+        body = body.replace(f"--{found[2]}", "--")
+    elif isinstance(body, dict) and "$bytes" in body:
+        with suppress(ValueError, TypeError):
+            data = b64decode(body["$bytes"]).replace(f"--{found[2]}".encode(), b"--")
+            body = {"$bytes": b64encode(data).decode()}
+    return {**request, "headers": {**headers, "content-type": found[1]}, "body": body}
 
 
 def canonical(value: Any) -> str:

@@ -20,6 +20,7 @@ from graphtape.tape.values import Values
 from graphtape.tape.wire import STREAMED, pack
 
 _OF_A_REQUEST = ("input", "parameters", "tools", "schema")
+_TIE_BREAKS = ("tool_call_id", "lane")
 _INTERRUPT_ID = re.compile(r'"[0-9a-f]{32}": ')
 
 
@@ -27,6 +28,7 @@ class Request(NamedTuple):
     value: dict[str, Any]
     text: str
     call_id: object
+    """What tells equal requests apart. It is only a preference, as it may be new each time."""
 
 
 class Match(NamedTuple):
@@ -48,7 +50,7 @@ class Matcher:
         asked = {key: content[key] for key in _OF_A_REQUEST if key in content}
         encoded = encode_content(asked, self._memory)
         plain = {key: self._resolve(pack(value)) for key, value in encoded.items()}
-        plain["tool_call_id"] = content.get("tool_call_id")
+        plain.update({key: content.get(key) for key in _TIE_BREAKS})
         return self._request(kind, name, plain.get, wire)
 
     def recorded(self, span: Span) -> Request:
@@ -61,7 +63,7 @@ class Matcher:
     def best(self, request: Request, candidates: list[Span]) -> Match | None:
         """The first equal request, else the first that differs only in timestamps and UUIDs."""
         if request.call_id is not None:
-            candidates = sorted(candidates, key=lambda s: s.get("tool_call_id") != request.call_id)
+            candidates = sorted(candidates, key=lambda s: _call_id(s.get) != request.call_id)
         for span in candidates:
             if self.recorded(span).text == request.text:
                 return Match(span, [])
@@ -113,7 +115,11 @@ class Matcher:
             value = {"method": sent.get("method"), "path": urlsplit(sent.get("url", "")).path}
         else:
             value = self._comparable.request(kind, name, get)
-        return Request(value, _text(value), get("tool_call_id"))
+        return Request(value, _text(value), _call_id(get))
+
+
+def _call_id(get: Any) -> object:
+    return next(filter(None, map(get, _TIE_BREAKS)), None)
 
 
 def _text(request: dict[str, Any]) -> str:

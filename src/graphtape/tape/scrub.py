@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
@@ -17,7 +18,7 @@ SHORTEST_SECRET = 6
 
 _WORD_LENGTH = 12
 _REMEMBERED_NAMES = 20_000
-_INT = frozenset({int})
+_INT, _STR, _LIST = frozenset({int}), frozenset({str}), frozenset({list})
 _ALSO_ORDINARY = ("token", "cookie", "cookies")
 _is_degree = re.compile(r"(?=.{2,6}\Z)(?:[A-Z][a-z]?\.?){2,}").fullmatch
 _SCHEMA_WORDS = frozenset(
@@ -111,9 +112,18 @@ class Scrubber:
                 and _INT.issuperset(map(type, value.values()))
             ):
                 continue
-            if _packed(value) not in self._clean_facts:
+            if _packed(value) not in self._clean_facts and not self._is_table_of_names(value):
                 return self._new_facts(facts)
         return facts
+
+    def _is_table_of_names(self, value: Any) -> bool:
+        """As what each branch of a fan-out wrote, which comes in another order on every run."""
+        if type(value) is not dict or not self.plain_keys.issuperset(value):
+            return False
+        if not _LIST.issuperset(map(type, value.values())):
+            return False
+        names = list(chain.from_iterable(value.values()))
+        return _STR.issuperset(map(type, names)) and self.plain_keys.issuperset(names)
 
     def _new_facts(self, facts: dict[str, Any]) -> dict[str, Any]:
         scrubbed: dict[str, Any] = self._fact(facts)

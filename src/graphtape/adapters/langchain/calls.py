@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from graphtape.adapters.langchain.graphs import Graph
 
 NAMESPACE = "langgraph_checkpoint_ns"
+_BRANCH_TAG = "map:key:"
 _ENDED_REMEMBERED = 2048
 
 
@@ -26,6 +27,8 @@ class Call:
     tools: list[str | None] | None = None
     """For a ToolNode, the ids of the tool calls that began in it."""
     watch: Any = None
+    lane = ""
+    """The keys of the RunnableParallel branches that it is in, within its node."""
 
     def __init__(
         self,
@@ -72,6 +75,15 @@ def parent_of(parent_run_id: object, namespace: str | None) -> Call | None:
     """The id can be missing or foreign: under LangSmith, or for a call with its own callbacks."""
     parent = find(parent_run_id) if parent_run_id is not None else None
     return parent or call_in_context() or (open_nodes.get(namespace) if namespace else None)
+
+
+def lane_of(parent: Call | None, tags: list[str] | None) -> str:
+    """Parallel branches may make equal calls, and only a tag on each branch tells them apart."""
+    lane = parent.lane if parent else ""
+    for tag in tags or ():
+        if type(tag) is str and tag.startswith(_BRANCH_TAG):
+            lane += f"/{tag.removeprefix(_BRANCH_TAG)}"
+    return lane
 
 
 def call_in_context() -> Call | None:

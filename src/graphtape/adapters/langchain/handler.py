@@ -191,7 +191,8 @@ class Handler(BaseCallbackHandler):
         is_graph = graphs.is_a(runnable, "Pregel")
         if parent and not is_graph and not self._includes(name):
             above = parent_for(parent.span) or parent.span
-            open_calls[run_id] = Call(self, "hidden", above, parent.namespace, parent.graph)
+            call = open_calls[run_id] = Call(self, "hidden", above, parent.namespace, parent.graph)
+            call.lane = calls.lane_of(parent, tags)
             return
         declared = payloads.declared_name(runnable, "chain")
         content = {"input": inputs}
@@ -205,7 +206,9 @@ class Handler(BaseCallbackHandler):
             return
         namespace, outer = (metadata or {}).get(NAMESPACE), parent.graph if parent else None
         graph = graphs.Graph(runnable, span, outer) if is_graph else outer
-        open_calls[run_id] = Call(self, "graph" if is_graph else "span", span, namespace, graph)
+        role = "graph" if is_graph else "span"
+        call = open_calls[run_id] = Call(self, role, span, namespace, graph)
+        call.lane = calls.lane_of(parent, tags)
 
     def _includes(self, name: str | None) -> bool:
         return name in self.include_chains or name in settings.include_chains
@@ -249,6 +252,9 @@ class Handler(BaseCallbackHandler):
             content.update(payloads.labels(metadata, details.get("tags")), origin=origin())
         if item := batch_item.get():
             facts["item"] = list(item)
+        tags = details.get("tags")
+        if (tags or (parent and parent.lane)) and (lane := calls.lane_of(parent, tags)):
+            content["lane"] = lane
         above = parent_for(parent.span if parent else None)
         if above is None:
             span = open_run(kind, name, facts, content, metadata, self.capture_content)

@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from types import FrameType, ModuleType
 from typing import Any
 
 from graphtape.adapters.http.parents import ModelScope
 from graphtape.adapters.langchain.calls import open_calls
-from graphtape.record.context import current_scope, framework_span
+from graphtape.record.context import Scope, current_scope, framework_span
 from graphtape.record.patches import Patches
 from graphtape.record.recorder import OpenSpan
 
@@ -59,45 +59,63 @@ def _span_of(manager: object) -> OpenSpan | None:
     return call.span if call else None
 
 
-class _Inside:
-    __slots__ = ("_outer", "_scope")
+class _Body(ModelScope):
+    """Holds the context in place of the span around it, which few calls ever need found."""
 
-    def __init__(self, span: OpenSpan | None) -> None:
-        self._scope = ModelScope(span, framework_span()) if span else None
+    __slots__ = ()
 
-    def __enter__(self) -> None:
-        self._outer = current_scope.get()
-        if self._scope is not None:
-            current_scope.set(self._scope)
+    @property
+    def inside(self) -> OpenSpan | None:
+        context: Any = self[1]
+        around: OpenSpan | None = context.copy().run(framework_span)
+        return around
 
-    def __exit__(self, *error: object) -> None:
-        # Not `reset`, which raises when an abandoned coroutine is closed in another context.
-        if self._scope is not None and current_scope.get() is self._scope:
-            current_scope.set(self._outer)
+
+def _enter(span: OpenSpan | None) -> tuple[Scope | None, Scope | None]:
+    """Gives the scope now and the one before. Every model call pays for this, so it is no class."""
+    scope = outer = current_scope.get()
+    if span is not None:
+        current_scope.set(scope := tuple.__new__(_Body, (span, copy_context())))
+    return scope, outer
+
+
+def _leave(scope: Scope | None, outer: Scope | None) -> None:
+    # Not `reset`, which raises when an abandoned coroutine is closed in another context.
+    if current_scope.get() is scope:
+        current_scope.set(outer)
 
 
 def _generate(original: Method) -> Method:
     def generate(*args: Any, **kwargs: Any) -> Any:
-        with _Inside(_span_of(kwargs.get("run_manager"))):
+        scope, outer = _enter(_span_of(kwargs.get("run_manager")))
+        try:
             return original(*args, **kwargs)
+        finally:
+            _leave(scope, outer)
 
     return generate
 
 
 def _agenerate(original: Method) -> Method:
     async def agenerate(*args: Any, **kwargs: Any) -> Any:
-        with _Inside(_span_of(kwargs.get("run_manager"))):
+        scope, outer = _enter(_span_of(kwargs.get("run_manager")))
+        try:
             return await original(*args, **kwargs)
+        finally:
+            _leave(scope, outer)
 
     return agenerate
 
 
 def _astream(original: Method) -> Method:
     async def astream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        inside, chunks = _Inside(model_on_stack()), original(*args, **kwargs)
+        span, chunks = model_on_stack(), original(*args, **kwargs)
         while True:
-            with inside:
+            scope, outer = _enter(span)
+            try:
                 chunk = await anext(chunks, None)
+            finally:
+                _leave(scope, outer)
             if chunk is None:
                 return
             yield chunk

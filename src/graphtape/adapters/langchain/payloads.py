@@ -9,6 +9,7 @@ from langchain_core.callbacks import manager
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import Runnable
 
+from graphtape.adapters.http.errors import kept_response
 from graphtape.model.events import Facts
 from graphtape.record.failures import message_of
 from graphtape.record.recorder import Live, OpenSpan
@@ -79,7 +80,11 @@ def search_options(retriever: object, under_way: Any) -> Live:
 def exception(error: BaseException) -> Live:
     """What a replay needs to raise it again, where its class and message are not enough."""
     fields = vars(error).items()
-    attributes = {key: item for key, item in fields if isinstance(item, _PLAIN) and key[0] != "_"}
+    attributes: dict[str, object] = {
+        key: item for key, item in fields if isinstance(item, _PLAIN) and key[0] != "_"
+    }
+    if response := kept_response(error):
+        attributes["response"] = response
     if error.args == (message_of(error),) and not attributes:
         return {}
     return {"exception": {"args": error.args, "attributes": attributes}}

@@ -5,15 +5,19 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any, Protocol
 
+from graphtape.adapters.http.errors import KeptResponse, build_response
 from graphtape.adapters.langchain.subclasses import each_subclass, methods_of
 from graphtape.record.patches import Patches
-from graphtape.replaying import current
+from graphtape.replaying import current, objects
 from graphtape.replaying.answers import Answer
 from graphtape.replaying.replayer import Replayer
+from graphtape.tape.conversions import qualified_name
 
 Method = Callable[..., Any]
 Found = tuple[Answer, Callable[[], Any]] | None
 """The recorded call and what gives its result, or None to run the method itself."""
+
+objects.builders[qualified_name(KeptResponse)] = build_response
 
 
 class Finder(Protocol):
