@@ -3,6 +3,7 @@
 import json
 import os
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -11,11 +12,20 @@ from hypothesis import strategies as st
 import graphtape
 from graphtape.analysis.view.graph import Picture
 from graphtape.analysis.view.index import Index
-from graphtape.formats.files import EXPORTERS
+from graphtape.formats.files import EXPORTERS, import_files
 from graphtape.formats.otlp import conventions, json_encoding, models, receiving
 from graphtape.model.shapes import check_shapes
 from support.stored import everything_on_disk, outline, span
-from support.telemetry import TRACE, happening, receive, request_of, store, wire_span
+from support.telemetry import (
+    START,
+    TRACE,
+    another_store,
+    happening,
+    receive,
+    request_of,
+    store,
+    wire_span,
+)
 
 CALL = {"id": "c1", "name": "weather", "args": {"city": "Paris"}}
 CONVERSATION = [
@@ -143,6 +153,29 @@ def test_an_agent_with_a_tool_and_a_retriever_inside_a_web_request():
     assert [(d["id"], d["score"]) for d in span(run, "find")["documents"]] == [("d1", 0.8)]
 
 
+@pytest.mark.parametrize("format", [None, "otlp", "events"])
+def test_a_reranker_drops_the_documents_of_the_retriever_before_it(format):
+    def documents(key, *ids):
+        fields = ((n, field, id) for n, id in enumerate(ids) for field in ("id", "content"))
+        return {f"{key}.{n}.document.{field}": id for n, field, id in fields}
+
+    found = {"openinference.span.kind": "RETRIEVER", **documents("retrieval.documents", "a", "b")}
+    kept = {"openinference.span.kind": "RERANKER", **documents("reranker.output_documents", "b")}
+    ended = {"endTimeUnixNano": str(START + 2_500_000)}
+    receive(wire_span(1), wire_span(2, 1, "find", found, **ended), wire_span(3, 1, "rank", kept))
+    run = graphtape.load(TRACE)
+    if format:
+        Path("out").write_bytes(EXPORTERS[format].write(store(), run))
+        with another_store() as other:
+            import_files(other, [Path("out")])
+            run = graphtape.load(TRACE)
+
+    dropped = [
+        (d.id, d.dropped_by and d.dropped_by.name) for d in run.funnel.retrievals[0].documents
+    ]
+    assert dropped == [("a", "rank"), ("b", None)]
+
+
 def test_what_is_not_understood_is_kept():
     cut_short = '[{"role": "user", "par'
     attributes = {
@@ -253,7 +286,24 @@ _ATTRIBUTES = st.builds(
     st.sampled_from([{}, {"metadata": '{"langgraph_node": "work", "langgraph_step": 1}'}]),
     st.dictionaries(st.sampled_from(_KEYS), _JSON | _JSON.map(json.dumps), max_size=5),
 )
-_SPANS = st.tuples(st.integers(1, 4), st.integers(0, 5), _ATTRIBUTES, st.integers(0, 2))
+_TIME = st.sampled_from([1, START, 2**64 - 1])
+_OTHERS = st.fixed_dictionaries(
+    {"status": st.fixed_dictionaries({"code": st.integers(0, 2)})},
+    optional={
+        "startTimeUnixNano": _TIME,
+        "endTimeUnixNano": _TIME,
+        "events": st.builds(
+            lambda name, type, message: [
+                happening(name, exception__type=type, exception__message=message, message=message)
+            ],
+            st.sampled_from(["exception", "gen_ai.choice", "gen_ai.tool.message"]),
+            _LEAVES,
+            _JSON
+            | st.sampled_from(["(Interrupt(value={1: b'a', 2: {3}}, id=x),)", "f(**a)", "(\0"]),
+        ),
+    },
+)
+_SPANS = st.tuples(st.integers(1, 4), st.integers(0, 5), _ATTRIBUTES, _OTHERS)
 
 
 @settings(max_examples=100)
@@ -261,8 +311,8 @@ _SPANS = st.tuples(st.integers(1, 4), st.integers(0, 5), _ATTRIBUTES, st.integer
 def test_whatever_is_received_can_be_listed_shown_and_exported(sent):
     trace, here = os.urandom(16).hex(), store()
     receive(wire_span(4, 3, trace=trace))
-    for number, parent, attributes, code in sent:
-        one = wire_span(number, parent, "work", attributes, trace, status={"code": code})
+    for number, parent, attributes, others in sent:
+        one = wire_span(number, parent, "work", attributes, trace, **others)
         translated = receiving.translate(json_encoding.decode_request(request_of(one)))
         assert not translated.rejected or "graphtape.span" in attributes, translated.reason
         here.merge(translated.parts)

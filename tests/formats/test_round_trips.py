@@ -123,6 +123,8 @@ def events_of_a_run(draw):
         is_model = kind == "model"
         given = {"input": draw(st.lists(_MESSAGE, max_size=2) if is_model else _VALUE)}
         facts = {} if number else {"environment": draw(st.none() | _NAME)}
+        if kind == "chain" and draw(st.booleans()):
+            facts["human"] = True
         start += draw(st.integers(1, 2000))
         events.append(Begin(str(number), start, facts, given, parent, kind, draw(_NAME)))
 

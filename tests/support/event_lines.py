@@ -18,10 +18,11 @@ def jsonl(values):
 
 _INNER = {"agent_id": "refunds"}
 _NODE = {**_INNER, "hook_name": "approve", "trigger_event": "graph_node", "fw_step": 1}
+_NODE["fw_checkpoint_ns"] = "approve:1"
 _FIRST = {**_NODE, "hook_id": "h1", "fw_run_id": "h1", "fw_parent_run_id": "g"}
 _SECOND = {**_NODE, "hook_id": "h2", "fw_run_id": "h2", "fw_parent_run_id": "unseen"}
 _MODEL = {**_INNER, "request_id": "m", "model": "gpt-4o-mini", "fw_parent_run_id": "h2"}
-_PAY = {**_INNER, "tool_name": "pay", "tool_call_id": "t2", "fw_parent_run_id": "h2"}
+_PAY = {**_INNER, "tool_name": "pay", "tool_call_id": "t2", "fw_checkpoint_ns": "approve:1"}
 _SEARCH = {"tool_name": "retriever:Manuals", "tool_call_id": "t1"}
 _USAGE = {"input_token_details": {"cache_read": 30}}
 

@@ -61,7 +61,9 @@ def settle(spans: list[Span]) -> list[Span]:
                 _find_origin(span, children[span.id])
             if span.kind == "model":
                 _count_once(span, children[span.id])
-    return [root, *sorted(outer_first[1:], key=lambda span: span.start_ms)]
+    spans = [root, *sorted(outer_first[1:], key=lambda span: span.start_ms)]
+    _link_rerankers([span for span in spans if span.kind == "retriever"])
+    return spans
 
 
 def _walk(spans: list[Span]) -> tuple[list[Span], dict[str | None, list[Span]]]:
@@ -101,6 +103,18 @@ def _find_origin(span: Span, children: list[Span]) -> None:
 
 def _message(span: Span) -> object:
     return span.get("error_message")
+
+
+def _link_rerankers(retrievers: list[Span]) -> None:
+    """A reranker takes over from the outermost retrievers since the one before it."""
+    waiting: dict[str, None] = {}
+    ids = {span.id for span in retrievers}
+    for span in retrievers:
+        if span.parent_id in ids:
+            continue
+        if span.facts[TRACED] == "reranker":
+            span.facts["reranks"], waiting = list(waiting), {}
+        waiting[span.id] = None
 
 
 def _count_once(outer: Span, children: list[Span]) -> None:

@@ -5,6 +5,7 @@ The fact `traced` says what a span seemed to be by itself:
 - `span`: what its kind says.
 - `inner`: a LangChain runnable inside a node, which is plumbing unless it is a subgraph.
 - `wrapper`: a second span that OpenLLMetry makes for each call of a graph.
+- `reranker`: a retriever that was given the documents of others.
 - `exact`: exported by graphtape, with nothing left to work out.
 """
 

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from typing import NamedTuple
 
 import msgspec
@@ -17,7 +18,7 @@ from graphtape.model.shapes import check_shapes
 from graphtape.record.output import current_scrubber
 from graphtape.store.archive import Batch
 from graphtape.store.derive import open_spans
-from graphtape.tape.foreign import ForeignSnapshot, encode_alone
+from graphtape.tape.foreign import ForeignSnapshot, encode_contents
 from graphtape.tape.memory import Memory
 from graphtape.tape.scrub import Scrubber
 from graphtape.tape.values import Values
@@ -46,8 +47,10 @@ def prepare(run: ForeignRun) -> Prepared:
     """A whole run, for `Store.add_prepared`."""
     with _refusing(run):
         memory = _memory()
-        _check_events(run)
-        prepared = _encoded(run, memory, ForeignSnapshot(memory).content)
+        run = _checked(run, memory.scrubber)
+        # One snapshot for all, since a tape's values share their parts.
+        snapshot = ForeignSnapshot(memory)
+        prepared = _assembled(run, [snapshot.content(e.content) for e in run.events], memory)
         _end_open_spans(prepared.batch)
         _rehearse(*prepared)
     return prepared
@@ -56,14 +59,15 @@ def prepare(run: ForeignRun) -> Prepared:
 def prepare_part(run: ForeignRun, is_checked: bool) -> Prepared:
     """Whole spans of a run that may have more, for `Store.merge`.
 
-    `is_checked` says that the caller made every time, fact and note itself, with the types that
-    readers expect, and that only content which may hold anything came from outside.
+    `is_checked` says that ids are hex, that the caller made every time, fact and note with the
+    types that readers expect, and that only content which may hold anything came from outside.
     """
     with _refusing(run):
         memory = _memory()
         if not is_checked:
-            _check_events(run)
-        prepared = _encoded(run, memory, lambda content: encode_alone(content, memory))
+            run = _checked(run, memory.scrubber)
+        contents = encode_contents([event.content for event in run.events], memory)
+        prepared = _assembled(run, contents, memory)
         if not is_checked:
             _rehearse(*prepared)
     return prepared
@@ -89,40 +93,37 @@ def _memory() -> Memory:
     return Memory(scrubber, set())
 
 
-def _check_events(run: ForeignRun) -> None:
-    for event in run.events:
+def _checked(run: ForeignRun, scrubber: Scrubber) -> ForeignRun:
+    events = [copy(event) for event in run.events]
+    for event in events:
         if not 0 <= event.at < _YEAR_9000:
             raise GraphtapeError(f"the time of span {event.span[:40]} is out of range: {event.at}")
         check_shapes(event.span, event.facts, event.facts.get)
         # Facts are JSON, and the scrubber reads nothing else.
         event.facts = json.loads(json.dumps(event.facts, allow_nan=False))
+        event.span = scrubber.name(event.span)
+        if isinstance(event, Begin):
+            event.parent = event.parent and scrubber.name(event.parent)
+        elif isinstance(event, End) and event.status == "running":
+            event.status = "crashed"
+    return run._replace(events=events)
 
 
-def _encoded(run: ForeignRun, memory: Memory, encode: Callable[[Content], Content]) -> Prepared:
+def _assembled(run: ForeignRun, contents: list[Content], memory: Memory) -> Prepared:
     scrubber = memory.scrubber
-    ids = _scrubbed_ids(run.events, scrubber)
     events: list[Event] = []
-    for event in run.events:
-        span, at = ids[event.span], event.at
-        facts = event.facts and scrubber.facts(event.facts)
-        content = event.content and encode(event.content)
-        if type(event) is Begin:
-            parent, name = event.parent and ids[event.parent], scrubber.name(event.name)
-            events.append(Begin(span, at, facts, content, parent, event.kind, name))
-        elif type(event) is Note:
+    for event, content in zip(run.events, contents, strict=True):
+        span, at, facts = event.span, event.at, event.facts and scrubber.facts(event.facts)
+        if isinstance(event, Begin):
+            name = scrubber.name(event.name)
+            events.append(Begin(span, at, facts, content, event.parent, event.kind, name))
+        elif isinstance(event, End):
+            events.append(End(span, at, facts, content, event.status))
+        else:
             events.append(Note(span, at, facts, content, scrubber.name(event.kind)))
-        elif type(event) is End:
-            status = "crashed" if event.status == "running" else event.status
-            events.append(End(span, at, facts, content, status))
     session = scrubber.session(run.session) if run.session else None
     batch = Batch(run.id, session, IMPORTED, _decode_events(pack(events)))
     return Prepared(batch, memory.unwritten)
-
-
-def _scrubbed_ids(events: Sequence[Event], scrubber: Scrubber) -> dict[str, str]:
-    ids = {event.span: event.span for event in events}
-    ids.update((e.parent, e.parent) for e in events if type(e) is Begin and e.parent)
-    return ids if scrubber.all_clean(list(ids)) else {id: scrubber.session(id) for id in ids}
 
 
 def _end_open_spans(batch: Batch) -> None:

@@ -3,7 +3,7 @@
 Writing them again scrubs them with this machine's secrets, and leaves only well-formed values.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from graphtape.errors import GraphtapeError
+from graphtape.tape.constant import Constant
 from graphtape.tape.memory import Memory
 from graphtape.tape.snapshot import Snapshot, Taken
 from graphtape.tape.wire import JOINED, MAX_LENGTH, MAX_WEIGHT, REFERENCE, TYPED, typed
@@ -118,8 +119,11 @@ class ForeignSnapshot(Snapshot):
 
     def content(self, values: Mapping[str, Any]) -> dict[str, Any]:
         self.weight = 0
-        name = self.memory.scrubber.name
-        return {name(key): self.take(value)[0] for key, value in values.items()}
+        name, encoded = self.memory.scrubber.name, {}
+        for key, value in values.items():
+            is_constant = type(value) is Constant
+            encoded[name(key)] = self._constant(value) if is_constant else self.take(value)[0]
+        return encoded
 
     def _body(self, value: Any, depth: int) -> Taken:
         if type(value) is not Typed:
@@ -128,18 +132,16 @@ class ForeignSnapshot(Snapshot):
         return typed(self.memory.scrubber.name(value.name), encode(value.body, depth)[0]), value
 
 
-def encode_alone(content: Mapping[str, Any], memory: Memory) -> dict[str, Any]:
-    """Gives the same bytes for the same content whatever came before, so a repeat can be seen.
+def encode_contents(contents: Sequence[Mapping[str, Any]], memory: Memory) -> list[dict[str, Any]]:
+    """Each gets the same bytes whatever it came with, so that a repeat can be seen.
 
-    As in the recorder, the content is drafted unscrubbed, and its text is then scanned at once.
+    As in the recorder, they are drafted unscrubbed, and all their text is then scanned at once.
     """
     draft = ForeignSnapshot(memory, draft=True)
-    encoded = draft.content(content)
-    if draft.unscrubbed and not memory.scrubber.all_clean(draft.unscrubbed):
-        return ForeignSnapshot(memory).content(content)
-    memory.unwritten.update(draft.values)
-    # Only strings: whether a container is stored apart depends on which of its parts are known.
-    for key, known in draft.learned.items():
-        if type(key) is str:
-            memory.known[key] = known
-    return encoded
+    encoded = [draft.content(content) if content else {} for content in contents]
+    if memory.scrubber.all_clean(list(dict.fromkeys(draft.unscrubbed))):
+        memory.unwritten.update(draft.values)
+        return encoded
+    if len(contents) == 1:
+        return [ForeignSnapshot(memory).content(contents[0])]
+    return [encode_contents([content], memory)[0] for content in contents]

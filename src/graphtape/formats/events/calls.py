@@ -20,8 +20,8 @@ _NOT_KEPT = frozenset(
         "fw_thread_id", "fw_tags", "fw_kind",
     }
 )  # fmt: skip
-OWN_FACTS = ("attempt", "branch", "cached", "served", "task")
-"""Those of `fw_graphtape`, beside `wrapper` and `call_id`."""
+OWN_FACTS = ("attempt", "branch", "cached", "reranks", "served", "task")
+"""Those of `fw_graphtape`, beside `wrapper`, `name` and `call_id`."""
 
 
 class Opening(NamedTuple):
@@ -51,6 +51,9 @@ def opening(line: Line) -> Opening:
         if kind == "node":
             namespace = line.fw_checkpoint_ns
             facts |= present(step=line.fw_step, **{WITHIN: namespace and task_number(namespace)})
+    elif line.type.startswith("human"):
+        kind, name = "chain", str(own.get("name", "human"))
+        facts["human"], content = True, present(input=line.question)
     elif line.type.startswith("tool"):
         name = (line.tool_name or "tool").removeprefix(RETRIEVER)
         kind = "retriever" if (line.tool_name or "").startswith(RETRIEVER) else "tool"
@@ -74,7 +77,7 @@ def _own_fields(line: Line) -> dict[str, Any]:
 def closing(line: Line, begun: Opening) -> Closing:
     status = _STATUSES.get(line.outcome or "", "error" if line.error else "ok")
     facts: Facts = {}
-    content = present(output=line.output)
+    content = present(output=line.response if "human" in begun.facts else line.output)
     if begun.kind == "agent" and line.output is None and status == "ok":
         content |= present(output=line.summary)
     elif begun.kind == "node" and (writes := keys_written(line.output)):

@@ -86,6 +86,11 @@ class Line(msgspec.Struct, kw_only=True):
     others: dict[str, Any] = {}
     identity: str = ""
 
+    @property
+    def question(self) -> Any:
+        given = {"prompt": self.prompt, "options": self.options}
+        return self.prompt if self.options is None else given
+
 
 _KNOWN = frozenset(Line.__struct_fields__) - {"at", "others", "identity"}
 

@@ -80,11 +80,13 @@ class _Session:
             # An export puts an agent around a run that has none, as the vocabulary needs one.
             if (line.fw_graphtape or {}).get("wrapper"):
                 continue
+            # An export says which waits were spans of their own, which others leave to be seen.
+            is_call = line.type.startswith("human") and line.fw_graphtape is not None
             if line.type == "agent_start":
                 self._start_agent(line)
-            elif line.type in _BEGINS:
+            elif line.type in _BEGINS or (is_call and line.type == "human_wait"):
                 self._calls[_pair(line)].append(self._begin_call(line))
-            elif line.type in _ENDS:
+            elif line.type in _ENDS or (is_call and line.type == "human_input"):
                 self._end_call(line)
             else:
                 self._about_agent(self._agent(line), line)
@@ -102,7 +104,10 @@ class _Session:
         else:
             run = parent.run
         facts, above = how.facts | {TRACED: "span"}, parent.begin.span if parent else None
-        begin = Begin(str(len(run.events)), at, facts, how.content, above, how.kind, how.name)
+        # An export's own facts name spans by their ids.
+        is_own = line.fw_graphtape_run == run.id and line.fw_run_id is not None
+        id = str(line.fw_run_id) if is_own else f"line-{len(run.events)}"
+        begin = Begin(id, at, facts, how.content, above, how.kind, how.name)
         span = _Span(run, begin, how, parent)
         span.add(begin)
         self._named.setdefault(("run", run.id), span)
@@ -114,7 +119,8 @@ class _Session:
     def _parent(self, line: Line) -> _Span | None:
         """The framework's parent may be plumbing that has no lines, inside a node that has."""
         own = self._named.get((line.fw_graphtape_run, line.fw_parent_run_id))
-        return own or self._named.get(("node", line.fw_checkpoint_ns or None))
+        node = self._named.get(("node", line.fw_checkpoint_ns))
+        return own or (node if node is not None and node.is_open else None)
 
     def _agent(self, line: Line) -> _Span:
         span = self._named.get((line.fw_graphtape_run, line.fw_run_id)) or self._parent(line)
@@ -196,7 +202,7 @@ class _Session:
         self._agents[agent.begin.name].remove(agent)
 
     def _pause(self, agent: _Span, at: int, content: dict[str, Any]) -> None:
-        asked = [{"id": id, "value": _question(line)} for id, line in agent.asked.items()]
+        asked = [{"id": id, "value": line.question} for id, line in agent.asked.items()]
         reasons = (line.others.get("reason") for line in agent.pauses.values())
         is_own = any(line.fw_graphtape_run for line in agent.pauses.values())
         if not asked and not is_own:
@@ -251,10 +257,8 @@ class _Session:
 
     def _waited(self, agent: _Span, question: Line, answer: Line, how: Closing) -> None:
         """A wait for a person that did not stop the agent."""
-        name = str((question.fw_graphtape or {}).get("name", "human"))
-        asked = Opening("chain", name, {"human": True}, present(input=_question(question)))
         parent = self._parent(question) or agent
-        self._begin(question, parent, asked, question.at).end(answer.at, how)
+        self._begin(question, parent, opening(question), question.at).end(answer.at, how)
 
     def _finish(self) -> None:
         """The lines are over. What is still open has crashed, unless it waits or was implied."""
@@ -279,7 +283,8 @@ def _last(run: ForeignRun) -> int:
 
 def _pair(line: Line) -> object:
     family = line.type.partition("_")[0]
-    id = {"hook": line.hook_id, "tool": line.tool_call_id, "model": line.request_id}[family]
+    ids = {"hook": line.hook_id, "tool": line.tool_call_id, "model": line.request_id}
+    id = ids.get(family, line.input_id)
     if id is None:
         return family, line.agent_id, line.hook_name or line.tool_name
     return family, line.fw_graphtape_run, str(id), line.fw_run_id if line.fw_graphtape_run else None
@@ -293,7 +298,3 @@ def _began(line: Line) -> int:
 
 def _anonymous(line: Line) -> Line:
     return replace(line, fw_run_id=None, fw_graphtape_run=None)
-
-
-def _question(line: Line) -> Any:
-    return line.prompt if line.options is None else {"prompt": line.prompt, "options": line.options}

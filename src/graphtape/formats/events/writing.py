@@ -125,7 +125,7 @@ class _Writer:
         took = {"duration_ms": round(end - start)}
         if _is_wait(span):
             answer = {"type": "human_input", "input_id": self._id(span), "response": span.output}
-            yield end, answer | took
+            yield end, answer | took | {"fw_graphtape": {"name": span.name}}
             return
         fields = {"type": _PAIRS.get(span.kind, _HOOK)[1], **self._naming(span), **took}
         fields |= {"outcome": OUTCOMES[span.status], "output": span.output}
@@ -166,7 +166,7 @@ class _Writer:
 
 
 def _is_wait(span: Span) -> bool:
-    return bool(span.facts.get("human")) and span.status == "ok" and span.parent_id is not None
+    return bool(span.facts.get("human")) and span.status == "ok"
 
 
 def _pauses(run: Run, span: Span) -> list[tuple[str, Json | None]]:

@@ -17,7 +17,6 @@ _ITEM = re.compile(
     | message\.(?:contents|tool_calls) | tool_calls)\.([0-9]{1,9})\.(.+)""",
     re.VERBOSE,
 )
-_LIST_STARTS = ("llm.", "retrieval.", "reranker.", "gen_ai.", "message.", "tool_calls.")
 _MESSAGE_TYPES = ("human", "ai", "system", "tool", "function", "chat", "remove", "AIMessageChunk")
 _MOST_TOKENS = 2**40
 
@@ -65,17 +64,17 @@ def take_prefixed(attributes: Attributes, prefix: str) -> Attributes:
 def take_lists(attributes: Attributes) -> Lists:
     """Attributes can't nest, so a list of objects comes as `name.0.field`, `name.1.field`."""
     lists: dict[str, dict[int, Attributes]] = {}
-    for key in [key for key in attributes if key.startswith(_LIST_STARTS)]:
-        if place := _place(key):
-            name, index, field = place
-            lists.setdefault(name, {}).setdefault(index, {})[field] = attributes.pop(key)
+    for key, name, index, field in [*filter(None, map(_place, attributes))]:
+        lists.setdefault(name, {}).setdefault(index, {})[field] = attributes.pop(key)
+    if not lists:
+        return {}
     return {name: [items[index] for index in sorted(items)] for name, items in lists.items()}
 
 
 @lru_cache(maxsize=4096)
-def _place(key: str) -> tuple[str, int, str] | None:
+def _place(key: str) -> tuple[str, str, int, str] | None:
     match = _ITEM.fullmatch(key)
-    return match and (match[1], int(match[2]), match[3])
+    return match and (key, match[1], int(match[2]), match[3])
 
 
 def structured(value: Any) -> Any:
@@ -83,7 +82,7 @@ def structured(value: Any) -> Any:
     if type(value) is not str or value[:1] not in ("{", "["):
         return value
     try:
-        if '"data"' in value or '"lc"' in value:
+        if '"type"' in value and ('"data"' in value or '"lc"' in value):
             return _decode_langchain(value)
         return msgspec.json.decode(value)
     except (ValueError, RecursionError):

@@ -27,7 +27,7 @@ from graphtape.model.traced_graphs import TRACED
 _KINDS: dict[str, dict[str, Kind]] = {
     "openinference.span.kind": {
         "LLM": "model", "TOOL": "tool", "RETRIEVER": "retriever", "AGENT": "agent",
-        "CHAIN": "chain",
+        "CHAIN": "chain", "RERANKER": "retriever",
     },
     "gen_ai.operation.name": {
         "chat": "model", "text_completion": "model", "generate_content": "model",
@@ -61,9 +61,10 @@ def read_span(span: WireSpan) -> Draft:
     """Leaves in `span.attributes` what it did not understand."""
     attributes = span.attributes
     is_traceloop = "traceloop.span.kind" in attributes or "traceloop.workflow.name" in attributes
+    role = "reranker" if attributes.get("openinference.span.kind") == "RERANKER" else "span"
     kind = _kind(attributes)
     name = take_text(attributes, *_NAMES.get(kind, ())) or span.name
-    draft = Draft(kind, name, {TRACED: "span"}, span.happenings)
+    draft = Draft(kind, name, {TRACED: role}, span.happenings)
     if "gen_ai.workflow.nodes" in attributes and not is_traceloop:
         draft.facts[TRACED] = "wrapper"
     metadata = _metadata(attributes)
@@ -74,8 +75,9 @@ def read_span(span: WireSpan) -> Draft:
     _read_values(draft, attributes, is_traceloop)
     if kind == "tool":
         _read_tool(draft, attributes, metadata)
-    elif kind != "model" and (lists or kind != "chain"):
+    elif kind == "retriever":
         _read_documents(draft, attributes, lists)
+    elif kind == "agent" or (kind == "chain" and lists):
         _read_conversation(draft, attributes, lists)
     attributes.update(lists)
     _read_status(draft, span)
@@ -157,13 +159,10 @@ def _read_documents(draft: Draft, attributes: Attributes, lists: Lists) -> None:
     if offered := lists.pop("reranker.input_documents", None):
         query = attributes.pop("reranker.query", None)
         draft.given["input"] = present(query=query, documents=[*map(_document, offered)])
-    if kept := lists.pop("reranker.output_documents", None):
-        draft.returned["output"] = [*map(_document, kept)]
-    if draft.kind != "retriever":
-        return
     output = draft.returned.get("output")
     output = output.get("documents") if type(output) is dict else output
-    documents = [*map(_document, lists.pop("retrieval.documents", ()))]
+    flat = lists.pop("retrieval.documents", []) + lists.pop("reranker.output_documents", [])
+    documents = [*map(_document, flat)]
     if listed := objects(attributes.get("gen_ai.retrieval.documents")):
         del attributes["gen_ai.retrieval.documents"]
     if found := documents or listed or (output if type(output) is list else None):

@@ -42,8 +42,10 @@ def write_otlp(store: Store, run: Run) -> bytes:
 def requests(run: Run) -> Iterator[Json]:
     spans: list[Json] = []
     size = 0
+    # OTLP has no open spans, so one that never ended lasts until the run was last heard of.
+    last_heard = max(span.end_ms or span.start_ms for span in run.spans)
     for span in run.spans:
-        encoded = _span(run, span)
+        encoded = _span(run, span, last_heard if span.end_ms is None else span.end_ms)
         added = len(json.dumps(encoded))
         if spans and size + added > _REQUEST_BYTES:
             yield _request(run, spans)
@@ -68,9 +70,7 @@ def _nanoseconds(run: Run, at_ms: float) -> str:
     return str(1000 * min(max(run.started_us + round(1000 * at_ms), 1), 2**64 // 1000))
 
 
-def _span(run: Run, span: Span) -> Json:
-    # OTLP has no open spans, so one that never ended lasts until the run was last heard of.
-    end_ms = _last_heard(run) if span.end_ms is None else span.end_ms
+def _span(run: Run, span: Span, end_ms: float) -> Json:
     operation = _OPERATIONS.get(span.kind)
     subject = (span.get("model") if span.kind == "model" else None) or span.name
     attributes = span.get("attributes")
@@ -95,10 +95,6 @@ def _span(run: Run, span: Span) -> Json:
         ],
         status=_status(span),
     )
-
-
-def _last_heard(run: Run) -> float:
-    return max(span.end_ms or span.start_ms for span in run.spans)
 
 
 def _status(span: Span) -> Json:
@@ -181,6 +177,8 @@ def _details(run: Run, details: Details, elsewhere: tuple[str, ...]) -> Json:
     facts = {key: value for key, value in details.facts.items() if key not in _FOR_REPLAY}
     if origin := facts.get("error_origin"):
         facts["error_origin"] = _span_id(run, origin)
+    if "reranks" in facts:
+        facts["reranks"] = [_span_id(run, id) for id in facts["reranks"]]
     if "wrote" in facts:
         facts["wrote"] = {_span_id(run, id): keys for id, keys in facts["wrote"].items()}
     # Those of a pause that another tracer reported were found by reading, but are content.
