@@ -133,9 +133,8 @@ def main():
     for server, disk in zip(servers, disks, strict=True):
         rates = sorted(per_round / seconds for seconds in server.seconds[1:])
         spread = f"{rates[0]:,.0f} to {rates[-1]:,.0f}"
-        print(
-            f"{server.name:10} {statistics.median(rates):7,.0f} spans/s ({spread}), {disk:,.0f} B each"
-        )
+        rate = statistics.median(rates)
+        print(f"{server.name:10} {rate:7,.0f} spans/s ({spread}), {disk:,.0f} bytes a span")
     if options.mlflow:
         pairs = zip(*(server.seconds[1:] for server in servers), strict=True)
         ratio = statistics.median(theirs / ours for ours, theirs in pairs)

@@ -76,6 +76,9 @@ def _span(run: Run, span: Span, end_ms: float) -> Json:
     attributes = span.get("attributes")
     attributes = dict(attributes) if isinstance(attributes, dict) else {}
     attributes |= present(**_conventional(span), **{"gen_ai.operation.name": operation})
+    # Receivers that know no GenAI operation for these know OpenInference's kinds.
+    if span.kind in ("retriever", "node", "chain"):
+        attributes["openinference.span.kind"] = "RETRIEVER" if operation else "CHAIN"
     if run.session_id != run.id:
         attributes |= dict.fromkeys(("gen_ai.conversation.id", "session.id"), run.session_id)
     described = {"kind": span.kind, "name": span.name, "status": span.status}
