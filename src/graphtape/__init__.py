@@ -13,7 +13,16 @@ if TYPE_CHECKING:
     from graphtape.record.output import flush
     from graphtape.record.scopes import agent, carry, session, span
     from graphtape.record.settings import configure
-    from graphtape.store.reading import load, runs
+    from graphtape.store.reading import (
+        error_groups,
+        graph_stats,
+        load,
+        runs,
+        search,
+        sql,
+        stats,
+        waiting,
+    )
 
 __version__ = "0.1.0"
 
@@ -26,14 +35,20 @@ __all__ = [
     "attribute",
     "carry",
     "configure",
+    "error_groups",
     "flush",
+    "graph_stats",
     "instrument",
     "load",
     "replay",
     "runs",
+    "search",
     "session",
     "span",
+    "sql",
+    "stats",
     "uninstrument",
+    "waiting",
 ]
 
 _HOMES = {
@@ -45,14 +60,20 @@ _HOMES = {
     "attribute": "analysis.attribution.estimate",
     "carry": "record.scopes",
     "configure": "record.settings",
+    "error_groups": "store.reading",
     "flush": "record.output",
+    "graph_stats": "store.reading",
     "instrument": "adapters.instrumenting",
     "load": "store.reading",
     "replay": "adapters.replays",
     "runs": "store.reading",
+    "search": "store.reading",
     "session": "record.scopes",
     "span": "record.scopes",
+    "sql": "store.reading",
+    "stats": "store.reading",
     "uninstrument": "adapters.instrumenting",
+    "waiting": "store.reading",
 }
 
 if not TYPE_CHECKING:

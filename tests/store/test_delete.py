@@ -25,7 +25,7 @@ def test_a_deleted_run_is_in_no_file_though_its_process_lives_and_others_stay_wh
     assert b"ERASE-ME" in everything_on_disk(directory)
 
     assert cli("delete", "last", "--yes").returncode == 0
-    assert b"ERASE-ME" not in everything_on_disk(directory)
+    assert b"erase" not in everything_on_disk(directory).lower()
     assert reader.run("last").input["value"] == ["KEEP-ME ", "KEEP-ME " * 40, SHARED]
 
 

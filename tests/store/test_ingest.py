@@ -8,6 +8,7 @@ from langgraph.types import Command, interrupt
 import graphtape
 from graphtape.store import ingest
 from graphtape.store.reading import open_store
+from graphtape.store.sqlite.database import Sqlite
 from graphtape.tape.frames import HEADER
 from support.graphs import chat, line, logs, thread
 from support.models import Scripted
@@ -34,14 +35,16 @@ def test_a_finished_tape_is_removed_once_it_is_stored(directory):
     assert not tape.exists()
 
 
-@pytest.mark.parametrize("dies_in", ["store", "remove_emptied_tapes"])
+@pytest.mark.parametrize("dies_in", ["rows", "remove_emptied_tapes"])
 def test_ingest_that_dies_halfway_loses_and_doubles_nothing(directory, monkeypatch, dies_in):
-    def die(self):
+    def die(*_):
         raise KeyboardInterrupt
 
     tape_of_three_runs(directory)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(ingest._Step, dies_in, die)
+        patch.setattr(
+            *((Sqlite, "put_runs") if dies_in == "rows" else (ingest._Step, dies_in)), die
+        )
         graphtape.runs()
 
     assert len(graphtape.runs()) == 3
@@ -111,7 +114,8 @@ def test_the_derived_tables_can_be_rebuilt(instrumented):
     before = [run.to_dict() for run in graphtape.runs()]
 
     store = open_store()
-    store.database.rows("UPDATE runs SET name = 'wrong', resumes = NULL")
+    store.database.rows("UPDATE run_rows SET agent = 'wrong'")
+    store.database.rows("DELETE FROM links")
     store.rebuild()
     assert [run.to_dict() for run in graphtape.runs()] == before
 
@@ -119,6 +123,7 @@ def test_the_derived_tables_can_be_rebuilt(instrumented):
 def test_costs_follow_the_installed_price_list(instrumented):
     Scripted().invoke("hi")
     cost = last()["cost_usd"]
-    open_store().database.rows("UPDATE runs SET cost_usd = NULL, price_list = 0")
+    open_store().database.rows("UPDATE run_rows SET cost_usd = NULL")
+    open_store().database.rows("UPDATE products SET stamp = 0, fingerprint = 0")
 
     assert graphtape.runs()[0].cost_usd == cost > 0

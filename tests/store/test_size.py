@@ -1,6 +1,7 @@
 """A conversation takes space in proportion to its text, however it is cut up."""
 
 import random
+from itertools import accumulate
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -8,6 +9,7 @@ from langgraph.graph import END
 
 import graphtape
 from graphtape.store.reading import open_store
+from graphtape.store.sqlite.database import Sqlite
 from support.graphs import builder_of, chat, thread
 from support.models import Scripted
 from support.stored import bytes_on_disk, last
@@ -16,15 +18,21 @@ pytestmark = pytest.mark.usefixtures("instrumented")
 
 
 def texts(count):
+    """Words are as unevenly common as in a language, since the index's size depends on that."""
     source = random.Random(0)
-    return [" ".join(source.randbytes(3).hex() for _ in range(170)) for _ in range(count)]
+    words = [source.randbytes(3).hex() for _ in range(20_000)]
+    weights = list(accumulate(1 / (rank + 3) for rank in range(len(words))))
+    return [" ".join(source.choices(words, cum_weights=weights, k=170)) for _ in range(count)]
 
 
 def sizes(directory):
-    """The tapes before ingest, and the store after."""
+    """The tapes before ingest, and how much larger the store is after it than an empty one."""
     tapes = bytes_on_disk(directory)
     open_store().database.close()
-    return tapes, (directory / "store.db").stat().st_size
+    Sqlite(directory.parent / "empty").close()
+    return tapes, (directory / "store.db").stat().st_size - bytes_on_disk(
+        directory.parent / "empty"
+    )
 
 
 @pytest.mark.parametrize("forgets", [False, True])

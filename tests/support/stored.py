@@ -41,7 +41,10 @@ def everything_on_disk(directory):
     pieces = [path.read_bytes() for path in directory.rglob("*") if path.is_file()]
     if (directory / "store.db").exists():
         with closing(sqlite3.connect(directory / "store.db")) as database:
-            cells = database.execute("SELECT events FROM batches UNION ALL SELECT data FROM packs")
+            cells = database.execute(
+                "SELECT events FROM batches UNION ALL SELECT data FROM packs"
+                " UNION ALL SELECT text FROM texts"
+            )
             pieces += [zstandard.decompress(cell) for (cell,) in cells]
     return b"\n".join(pieces)
 

@@ -14,7 +14,7 @@ from graphtape.model.span import Span
 
 def span_json(span: Span, answers: dict[str, Any], funnel: Funnel | None = None) -> dict[str, Any]:
     """Without its run's funnel, a retriever's documents say nothing of what became of them."""
-    fields = {
+    fields: dict[str, Any] = {
         "id": span.id,
         "parent_id": span.parent_id,
         "kind": span.kind,
@@ -29,6 +29,7 @@ def span_json(span: Span, answers: dict[str, Any], funnel: Funnel | None = None)
             {"name": note.get("name"), "data": note.get("data"), "at_ms": note.at_ms}
             for note in span.notes_of("custom")
         ],
+        **{key: span.get(key) for key in ("attributes", "resource") if key in span.content},
     }
     if is_call(span.kind, span.facts):
         fields["served"] = bool(span.facts.get("served"))

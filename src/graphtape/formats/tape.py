@@ -6,12 +6,11 @@ from msgspec.structs import replace
 from graphtape.analysis.run import Run
 from graphtape.errors import GraphtapeError
 from graphtape.model.events import Begin, Event
-from graphtape.store.archive import Archive, ValueSource
+from graphtape.model.traced import missing_root
 from graphtape.store.preparing import ForeignRun
 from graphtape.store.store import Store
 from graphtape.tape.foreign import ForeignValues
 from graphtape.tape.frames import HEADER, Damage, Frame, check_header, encode_frame, read_frames
-from graphtape.tape.references import values_needed
 from graphtape.tape.wire import digest_of
 
 _MOST_EXPANDED = 2**29
@@ -28,18 +27,16 @@ def write_tape(store: Store, *runs: Run) -> bytes:
 
 
 def plain_tape(store: Store, *runs: Run) -> bytes:
-    archive = Archive(store.database)
+    recorded, values = store.events([run.id for run in runs])
     frames: list[Frame] = []
-    scopes: set[int] = set()
     for run in runs:
-        batches = archive.batches(run.id)
-        scopes.update(batch.scope for batch in batches)
-        events = [event for batch in batches for event in batch.events]
+        events = recorded.get(run.id, [])
         session = None if run.session_id == run.id else run.session_id
         # The root comes last, so that a file cut between two frames is seen to lack it.
-        frames += [Frame(run.id, session, event, {}) for event in sorted(events, key=_is_root)]
+        ordered = sorted([*events, *missing_root(events)], key=_is_root)
+        frames += [Frame(run.id, session, event, {}) for event in ordered]
     if frames:
-        frames[0].values = values_needed((f.event for f in frames), ValueSource(archive, scopes))
+        frames[0].values = values
     return HEADER + b"".join(map(encode_frame, frames))
 
 

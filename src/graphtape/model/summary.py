@@ -35,6 +35,7 @@ class Summary:
     resumes: str | None = None
     resumed_by: str | None = None
     replays: str | None = None
+    finding_kinds: tuple[str, ...] = ()
 
     @property
     def started_at(self) -> datetime:

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
 from graphtape.errors import GraphtapeError
+from graphtape.store.long_job import LongJob
 from graphtape.store.store import Store
 
 _POLL_SECONDS = 0.08
@@ -20,12 +21,19 @@ class Watcher:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
+        self._long_job = LongJob(store)
         self.stopping = False
 
     def caught_up(self) -> Store:
+        """While a large backlog is taken in, the store answers with what it has so far."""
         with self._lock:
-            self._store.catch_up()
+            if not self._long_job.takes_over():
+                self._store.catch_up()
         return self._store
+
+    def progress(self) -> float | None:
+        """The share of a large backlog that has been taken in, or None if there is none."""
+        return self._long_job.progress()
 
     async def changes(self) -> AsyncIterator[str]:
         """Runs only while a page is listening, so an unwatched viewer does no work."""
@@ -43,7 +51,8 @@ class Watcher:
 
     def _revision(self) -> str:
         with suppress(GraphtapeError):
-            return self.caught_up().revision()
+            revision = self.caught_up().revision()
+            return revision if self.progress() is None else f"{revision}-behind"
         # The page will ask again, and show the error that it then gets.
         return "unreadable"
 

@@ -1,22 +1,24 @@
 """What every route shares: reading a request's parameters, and answering in JSON."""
 
 import json
-from dataclasses import fields
 from typing import Any
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
 from graphtape.errors import NotFoundError, UsageError
-from graphtape.store.filters import Filters
+from graphtape.store.filters import NAMES, Filters
 from graphtape.store.store import Store
-
-FILTERS = [field.name for field in fields(Filters)]
 
 
 def reply(value: Any, status: int = 200) -> Response:
-    """ASCII only, since recorded text can hold lone surrogates, which UTF-8 can't."""
-    return Response(json.dumps(value, separators=(",", ":")), status, media_type="application/json")
+    try:
+        body = msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        # Recorded text can hold lone surrogates, which only an escape can carry.
+        body = json.dumps(value, separators=(",", ":")).encode()
+    return Response(body, status, media_type="application/json")
 
 
 def refusal(request: Request, error: Exception) -> Response:
@@ -34,11 +36,11 @@ def current_store(request: Request) -> Store:
 
 def filters_of(request: Request, *others: str) -> Filters:
     """A misspelt filter is refused: ignoring it would quietly answer with every run."""
-    known = [*FILTERS, *others]
+    known = [*NAMES, *others]
     if unknown := request.query_params.keys() - known:
         raise UsageError(f"{min(unknown)!r} is not a parameter: choose from {', '.join(known)}")
-    given: dict[str, Any] = {name: request.query_params.get(name) or None for name in FILTERS}
-    return Filters(**given)
+    pairs = request.query_params.multi_items()
+    return Filters.from_query(pair for pair in pairs if pair[0] not in others)
 
 
 def count_of(request: Request, name: str) -> int | None:

@@ -52,7 +52,8 @@ def runs_page(request: Request) -> Response:
             "rows": [run_row(run) for run in store.runs(filters, _PAGE, offset)],
             "total": counts.get(filters.status, 0) if filters.status else sum(counts.values()),
             "counts": counts,
-            "directory": str(store.directory),
+            "directory": store.location,
+            "progress": request.app.state.watcher.progress(),
             **store.facets(),
         }
     )

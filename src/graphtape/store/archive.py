@@ -1,7 +1,7 @@
 """The truth in the store: each run's events, and each session's values, compressed."""
 
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -9,15 +9,21 @@ import zstandard
 from xxhash import xxh3_64_intdigest
 
 from graphtape.errors import GraphtapeError
-from graphtape.model.events import Event
-from graphtape.store.database import Database
+from graphtape.model.events import Begin, End, Event
+from graphtape.store.database import Database, Pack, Packs, Sql
+from graphtape.tape.frames import Frame
 from graphtape.tape.wire import pack
 
+IMPORTED = "imported"
+"""The writer of a run that came whole from a file."""
 _PACK_BYTES = 2**20
 """Values are compressed together up to this size, and a reader unpacks only what it needs."""
+_BATCH_COLUMNS = ("run", "session", "scope", "writer", "events")
 
 _decode_events = msgspec.msgpack.Decoder(list[Event]).decode
 _decode_pack = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
+
+ValuesByScope = Mapping[int, Mapping[bytes, bytes]]
 
 
 class Batch(NamedTuple):
@@ -36,102 +42,143 @@ def scope_of(session_id: str) -> int:
     return xxh3_64_intdigest(session_id.encode()) >> 1
 
 
+class Arrivals:
+    """Events that are stored together, with the values that they brought."""
+
+    def __init__(self) -> None:
+        self.batches: dict[tuple[str, str | None, str], Batch] = {}
+        self.values: dict[int, dict[bytes, bytes]] = {}
+
+    def add_frame(self, frame: Frame, writer: str) -> None:
+        key = (frame.run, frame.session, writer)
+        if key not in self.batches:
+            self.batches[key] = Batch(*key, [])
+        self.batches[key].events.append(frame.event)
+        if frame.values:
+            self.values.setdefault(scope_of(frame.session or frame.run), {}).update(frame.values)
+
+    def add_batch(self, batch: Batch, values: dict[bytes, bytes]) -> None:
+        self.batches.setdefault(batch[:3], batch._replace(events=[])).events.extend(batch.events)
+        self.values.setdefault(batch.scope, {}).update(values)
+
+
+def is_local(writer: str) -> bool:
+    """Whether it is a process with tapes here. Other writers' names start with `kind:`."""
+    return ":" not in writer
+
+
+def distinct(batches: Sequence[Batch]) -> list[Batch]:
+    """A run's batches, each without the events of those before it: anything may be sent twice."""
+    if len(batches) < 2:
+        return list(batches)
+    seen: set[bytes] = set()
+    kept = []
+    for batch in batches:
+        packed = list(map(pack, batch.events))
+        events = [e for e, data in zip(batch.events, packed, strict=True) if data not in seen]
+        seen.update(packed)
+        kept.append(batch._replace(events=events))
+    return kept
+
+
+def open_spans(batches: Sequence[Batch], writer: str) -> list[str]:
+    """The spans that `writer` began and did not end."""
+    events = [event for batch in batches if batch.writer == writer for event in batch.events]
+    ended = {event.span for event in events if type(event) is End}
+    return [event.span for event in events if type(event) is Begin and event.span not in ended]
+
+
+class _Codec(threading.local):
+    """zstandard's objects are slow to make, and can't be shared between threads."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=3, write_checksum=True).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_codec = _Codec()
+
+
+def compress(value: object) -> bytes:
+    return _codec.compress(pack(value))
+
+
+def decompress(data: bytes) -> bytes:
+    try:
+        return _codec.decompress(data)
+    except zstandard.ZstdError as error:
+        raise GraphtapeError(f"the store is damaged: {error}") from None
+
+
 class Archive:
     def __init__(self, database: Database) -> None:
-        self._database = database
-        self._compress = zstandard.ZstdCompressor(level=3, write_checksum=True).compress
-
-    def add_batch(self, batch: Batch) -> None:
-        self._database.rows(
-            "INSERT INTO batches (run, session, scope, writer, events) VALUES (?, ?, ?, ?, ?)",
-            (
-                batch.run,
-                batch.session,
-                batch.scope,
-                batch.writer,
-                self._compress(pack(batch.events)),
-            ),
-        )
+        self.database = database
 
     def batches(self, run_id: str) -> list[Batch]:
-        rows = self._database.rows(
-            "SELECT session, writer, events FROM batches WHERE run = ? ORDER BY id", (run_id,)
-        )
-        return [
-            Batch(run_id, session, writer, _decode_events(self._decompress(events)))
-            for session, writer, events in rows
-        ]
+        return [batch for batch in distinct(self.stored([run_id]).get(run_id, [])) if batch.events]
 
-    def compact(self, batches: list[Batch]) -> None:
-        """A run that was watched live arrived in many small pieces, which compress badly."""
-        merged = [
-            Batch(*key, [event for batch in group for event in batch.events])
-            for key, group in groupby(batches, key=lambda batch: (batch[0], batch[1], batch[2]))
-        ]
-        if len(merged) < len(batches):
-            self._database.rows("DELETE FROM batches WHERE run = ?", (batches[0].run,))
-            for batch in merged:
-                self.add_batch(batch)
+    def stored(self, run_ids: Iterable[str]) -> dict[str, list[Batch]]:
+        """As they were added, so not yet `distinct`."""
+        found: dict[str, list[Batch]] = {}
+        query = "SELECT run, session, writer, events FROM batches WHERE run IN ? ORDER BY id"
+        for run_id, session, writer, events in self.database.rows(query, [list(run_ids)]):
+            batch = Batch(run_id, session, writer, _decode_events(decompress(events)))
+            found.setdefault(run_id, []).append(batch)
+        return found
 
-    def add_values(self, scope: int, values: dict[bytes, bytes]) -> None:
-        """Leaves out what the session has, such as its history written again by a new process."""
-        digests = list(values)
-        known: set[bytes] = set()
-        for start in range(0, len(digests), 500):
-            some = digests[start : start + 500]
-            marks = ",".join("?" * len(some))
-            query = f"SELECT digest FROM digests WHERE scope = ? AND digest IN ({marks})"
-            known.update(self._database.column(query, (scope, *some)))
+    def add_batches(self, batches: Iterable[Batch]) -> None:
+        rows = [(b.run, b.session, b.scope, b.writer, compress(b.events)) for b in batches]
+        self.database.put("batches", _BATCH_COLUMNS, rows)
+
+    def remove_batches(self, run_ids: Collection[str]) -> None:
+        if run_ids:
+            self.database.delete("batches", Sql("run IN ?", [list(run_ids)]))
+
+    def add_values(self, values: ValuesByScope, packs: Packs) -> None:
+        """Leaves out what a session has, such as its history written again by a new process."""
+        new = {}
+        for scope, some in values.items():
+            known = packs.known(scope, some)
+            new[scope] = {k: v for k, v in some.items() if k not in known} if known else some
+        self.database.put_packs(list(packed(new)))
+
+
+def packed(values: ValuesByScope) -> Iterator[Pack]:
+    for scope, some in values.items():
         group: dict[bytes, bytes] = {}
         size = 0
-        for digest, data in values.items():
-            if digest not in known:
-                group[digest] = data
-                size += len(data)
+        for digest, data in some.items():
+            group[digest] = data
+            size += len(data)
             if size >= _PACK_BYTES:
-                self._add_pack(scope, group)
+                yield Pack(scope, group, compress(group))
                 group, size = {}, 0
         if group:
-            self._add_pack(scope, group)
-
-    def remove_values(self, scope: int) -> None:
-        packs = "SELECT pack FROM digests WHERE scope = ?"
-        self._database.rows(f"DELETE FROM packs WHERE id IN ({packs})", (scope,))
-        self._database.rows("DELETE FROM digests WHERE scope = ?", (scope,))
-
-    def pack_holding(self, scopes: Sequence[int], digest: bytes) -> dict[bytes, bytes]:
-        for scope in scopes:
-            found = self._database.column(
-                "SELECT data FROM digests JOIN packs ON pack = id WHERE scope = ? AND digest = ?",
-                (scope, digest),
-            )
-            if found:
-                return _decode_pack(self._decompress(found[0]))
-        return {}
-
-    def _add_pack(self, scope: int, values: dict[bytes, bytes]) -> None:
-        [pack_id] = self._database.column(
-            "INSERT INTO packs (data) VALUES (?) RETURNING id", (self._compress(pack(values)),)
-        )
-        rows = [(scope, digest, pack_id) for digest in sorted(values)]
-        self._database.execute_many("INSERT INTO digests VALUES (?, ?, ?)", rows)
-
-    def _decompress(self, data: bytes) -> bytes:
-        try:
-            return zstandard.decompress(data)
-        except zstandard.ZstdError as error:
-            raise GraphtapeError(f"{self._database.path} is damaged: {error}") from None
+            yield Pack(scope, group, compress(group))
 
 
 class ValueSource:
     """Fetches the values of some sessions by digest, a pack at a time."""
 
-    def __init__(self, archive: Archive, scopes: Iterable[int]) -> None:
-        self._archive = archive
+    def __init__(
+        self,
+        archive: Archive,
+        scopes: Iterable[int],
+        packs: Packs | None = None,
+        at_hand: ValuesByScope | None = None,
+    ) -> None:
         self._scopes = list(scopes)
+        self._packs = packs or archive.database.packs_for(self._scopes)
         self._unpacked: dict[bytes, bytes] = {}
+        for scope in self._scopes if at_hand else ():
+            self._unpacked.update((at_hand or {}).get(scope, ()))
 
     def __call__(self, digest: bytes) -> bytes | None:
         if digest not in self._unpacked:
-            self._unpacked.update(self._archive.pack_holding(self._scopes, digest))
+            for scope in self._scopes:
+                if data := self._packs.holding(scope, digest):
+                    self._unpacked.update(_decode_pack(decompress(data)))
+                    break
+            else:
+                self._packs.lacking.update(self._scopes)
         return self._unpacked.get(digest)

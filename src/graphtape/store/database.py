@@ -1,102 +1,150 @@
-"""The SQLite connection, and its transactions."""
+"""What the store needs of a database. Everything else is written once, in SQL that both take."""
 
-import os
-import sqlite3
-import threading
-import time
-import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
-from graphtape.errors import GraphtapeError
-from graphtape.store import schema
-from graphtape.tape.files import make_directory, open_private
+from graphtape.analysis.search.words import Term
+from graphtape.store.rows import Derived, DocumentRow
 
-FILE_NAME = "store.db"
-_BUSY_SECONDS = 120
+PERCENTILES = (0.5, 0.95, 0.99)
 
 
-class Database:
-    """Safe to share between threads. With no directory, it is empty and in memory."""
+class Sql(NamedTuple):
+    """Each `?` takes a parameter, and `IN ?` takes a list."""
 
-    def __init__(self, directory: Path | None) -> None:
-        self.path = ":memory:" if directory is None else str(directory / FILE_NAME)
-        self._lock = threading.RLock()
-        with self._explained():
-            if directory is not None and not os.path.exists(self.path):
-                _create(directory)
-            self._connection = sqlite3.connect(
-                self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            self.close = weakref.finalize(self, self._connection.close)
-            self._prepare()
+    text: str
+    parameters: Sequence[Any] = ()
 
-    def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self._lock, self._explained():
-            return self._connection.execute(query, parameters).fetchall()
+
+class Selection(NamedTuple):
+    """Some runs, as conditions."""
+
+    by_facets: Sql
+    """On `RUN_FACETS` but the time."""
+    since_us: int
+    until_us: int
+    by_others: Sql | None
+
+    @property
+    def broad(self) -> Sql:
+        text, parameters = self.by_facets
+        within = (self.since_us, self.until_us)
+        return Sql(f"{text} AND started_us >= ? AND started_us < ?", (*parameters, *within))
+
+    @property
+    def of_runs(self) -> Sql:
+        (text, parameters), (more, others) = self.broad, self.by_others or Sql("1")
+        return Sql(f"{text} AND {more}", (*parameters, *others))
+
+    @property
+    def of_their_rows(self) -> Sql:
+        """For a table that repeats `RUN_FACETS`."""
+        if self.by_others is None:
+            return self.broad
+        (text, parameters), (runs, others) = self.broad, self.of_runs
+        chosen = f"{text} AND key IN (SELECT key FROM run_rows WHERE {runs})"
+        return Sql(chosen, (*parameters, *others))
+
+
+class Pack(NamedTuple):
+    scope: int
+    digests: Collection[bytes]
+    data: bytes
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    rows: list[Sequence[Any]]
+
+
+class Database(ABC):
+    """Safe to share between threads."""
+
+    location: str
+    """For messages, and so without a password."""
+    excludes_writers: bool
+    """Whether `transaction` does."""
+
+    @abstractmethod
+    def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
 
     def column(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return [row[0] for row in self.rows(query, parameters)]
 
-    def execute_many(self, query: str, rows: Sequence[Sequence[Any]]) -> None:
-        with self._lock, self._explained():
-            self._connection.executemany(query, rows)
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[object]:
+        """Every write is made in one. Where it can't exclude other writers, it does nothing."""
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Excludes every other writer, in any process."""
-        with self._lock, self._explained():
-            self._connection.execute("BEGIN IMMEDIATE")
-            with self._connection:
-                yield
+    @abstractmethod
+    def put(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        """Adds rows, in place of any that have the same primary key."""
 
-    def _prepare(self) -> None:
-        try:
-            current = schema.is_current(self._connection)
-        except GraphtapeError as error:
-            raise GraphtapeError(f"can't use {self.path}: {error}") from None
-        # SQLite's own knows only ASCII.
-        self._connection.create_function("lower", 1, _lower, deterministic=True)
-        # A tape is removed once its events are committed, so a commit must reach the disk.
-        self._connection.execute("PRAGMA synchronous = FULL")
-        self._connection.execute("PRAGMA secure_delete = ON")
-        if not current:
-            self._use_write_ahead_log()
-            with self.transaction():
-                schema.migrate(self._connection)
+    @abstractmethod
+    def delete(self, table: str, where: Sql) -> None: ...
 
-    def _use_write_ahead_log(self) -> None:
-        # When two processes create the store at once, this pragma fails at once instead of waiting.
-        deadline = time.monotonic() + _BUSY_SECONDS
-        while True:
-            try:
-                self._connection.execute("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
+    @abstractmethod
+    def close(self) -> None: ...
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
-            raise
-        except (sqlite3.DatabaseError, OSError) as error:
-            raise GraphtapeError(f"can't use {self.path}: {error}") from error
+    @abstractmethod
+    def revision(self) -> str:
+        """Changes when anything in the store does."""
+
+    @abstractmethod
+    def put_packs(self, packs: Sequence[Pack]) -> None: ...
+
+    @abstractmethod
+    def packs_for(self, scopes: Collection[int]) -> "Packs":
+        """A view of these sessions' values, which may read ahead."""
+
+    @abstractmethod
+    def replace_packs(self, scopes: Collection[int], packs: Sequence[Pack]) -> None: ...
+
+    @abstractmethod
+    def put_runs(self, runs: Sequence[Derived], earlier: Mapping[str, tuple[int, int]]) -> None:
+        """`earlier` has the runs that may have rows already, with their first and last time."""
+
+    @abstractmethod
+    def put_documents(self, documents: Mapping[str, Sequence[DocumentRow]]) -> None: ...
+
+    @abstractmethod
+    def remove_runs(self, run_ids: Sequence[str]) -> None:
+        """Removes what `put_runs` and `put_documents` wrote."""
+
+    @abstractmethod
+    def give_space_back(self) -> None:
+        """Afterwards, what was deleted is in no file."""
+
+    @abstractmethod
+    def matching(self, terms: Sequence[Term]) -> Sql:
+        """A condition on `run_rows`."""
+
+    @abstractmethod
+    def spread(self, column: str) -> str:
+        """An aggregate, whose result `percentiles` reads."""
+
+    @abstractmethod
+    def percentiles(self, spread: Any) -> Sequence[float] | None:
+        """Exact, and interpolated between neighbours."""
+
+    @abstractmethod
+    def span_totals(self, kind: str, by: str, selection: Selection) -> list[Any]:
+        """Rows of the columns `by`, among `agent`, `path` and `subject`, then the aggregates."""
+
+    @abstractmethod
+    def select(self, query: str, most_rows: int, seconds: float) -> Table:
+        """Runs a user's query, which may read the public views and nothing else."""
 
 
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
+class Packs(ABC):
+    def __init__(self) -> None:
+        self.lacking: set[int] = set()
+        """The scopes in which a value was looked for in vain."""
 
+    @abstractmethod
+    def known(self, scope: int, digests: Collection[bytes]) -> Collection[bytes]:
+        """Those that are surely stored."""
 
-def _create(directory: Path) -> None:
-    """SQLite would make the file readable by everyone."""
-    make_directory(directory)
-    try:
-        os.close(open_private(directory / FILE_NAME, os.O_CREAT | os.O_EXCL | os.O_WRONLY))
-    except FileExistsError:
-        return
+    @abstractmethod
+    def holding(self, scope: int, digest: bytes) -> bytes | None: ...

@@ -1,111 +1,186 @@
-"""Keeps the derived tables in step with the events."""
+"""Turns a folded run into the rows that questions are answered from."""
 
-from dataclasses import fields
-from functools import lru_cache
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import msgspec
-
-from graphtape.analysis.cost import price_list_stamp
+from graphtape.analysis.cost import is_free, product_of
+from graphtape.analysis.failures import failures_of
+from graphtape.analysis.measures import NO_SPEND, latencies_of, paths_of, short_name, spend_by_span
 from graphtape.analysis.pauses import Visit, visits_of
-from graphtape.analysis.summarize import annotate, summarize
-from graphtape.model.events import Begin, End
-from graphtape.model.fold import Tree, fold
+from graphtape.analysis.routes import traffic_of
+from graphtape.analysis.run import brief_of
+from graphtape.analysis.search.passages import passages_of
+from graphtape.analysis.search.words import label
+from graphtape.analysis.summarize import summarize
+from graphtape.analysis.text import describe
+from graphtape.model.fold import Tree
+from graphtape.model.span import Span
 from graphtape.model.summary import Summary
-from graphtape.store.archive import Archive, Batch, ValueSource
-from graphtape.store.database import Database
-from graphtape.tape.values import Values
+from graphtape.store.archive import Batch, compress
+from graphtape.store.archive import open_spans as open_spans
+from graphtape.store.filters import metadata_text, storable
+from graphtape.store.indexed import Indexed
+from graphtape.store.reader import encode_brief
+from graphtape.store.rows import Derived, RunRow, VisitRow
+from graphtape.tape.wire import pack
 
-RUN_COLUMNS = [field.name for field in fields(Summary) if field.name != "resumed_by"]
-
-
-class Reader:
-    """Folds runs. Those of one session share their values, which are then decoded once."""
-
-    def __init__(self, archive: Archive) -> None:
-        self.archive = archive
-        self._values = lru_cache(maxsize=16)(lambda scopes: Values(ValueSource(archive, scopes)))
-
-    def tree(self, batches: list[Batch]) -> Tree:
-        values = self._values(frozenset(batch.scope for batch in batches))
-        tree = fold((event for batch in batches for event in batch.events), values.resolve)
-        annotate(tree)
-        return tree
+_MOST_METADATA = 200
+_LONGEST_METADATA = 10_000
+_LABELLED = ("node", "tool", "model", "retriever")
 
 
-def refresh(database: Database, reader: Reader, run_id: str) -> None:
-    """Call inside a transaction."""
-    batches = reader.archive.batches(run_id)
-    tree = reader.tree(batches)
-    if not tree.spans:
-        return
-    _write_summary(database, summarize(run_id, _session_of(batches), tree))
-    _write_visits(database, run_id, tree)
+def derive(batches: Sequence[Batch], tree: Tree) -> Derived:
+    spans, run_id = tree.spans, batches[0].run
+    summary = summarize(run_id, _session_of(batches), tree)
+    brief = brief_of(spans)
+    paths, spend = paths_of(spans), spend_by_span(spans)
+    latencies = latencies_of(spans, timed=not (summary.is_edit or _is_replay(summary, spans)))
+    traffic = traffic_of(spans, paths)
+    failures = failures_of(spans, tree.started_at)
+    visits = list(_visit_rows(summary, spans))
+    metadata = _metadata(spans)
+    kinds = dict.fromkeys(finding.kind for finding in brief.findings)
+    total = spend.get(None, NO_SPEND)
+    still_open = any(span.status == "running" for span in spans)
+    writers = {batch.writer for batch in batches if still_open}
 
-    database.rows("DELETE FROM unfinished WHERE run = ?", (run_id,))
-    writers = [w for w in {batch.writer for batch in batches} if open_spans(batches, w)]
-    database.execute_many("INSERT INTO unfinished VALUES (?, ?)", [(run_id, w) for w in writers])
-    if not writers:
-        reader.archive.compact(batches)
+    run = RunRow(
+        run_id,
+        summary.session_id,
+        summary.name,
+        summary.status,
+        summary.environment or "",
+        summary.recording,
+        summary.started_us,
+        summary.duration_ms,
+        summary.paused_ms,
+        summary.span_count,
+        pack(summary.usage),
+        summary.cost_usd,
+        summary.question,
+        summary.answer,
+        summary.outcome,
+        int(summary.is_edit),
+        summary.replays,
+        " ".join(kinds),
+        encode_brief(brief, {batch.scope for batch in batches}),
+        _json_within(metadata, _LONGEST_METADATA),
+        json.dumps(
+            [[*edge, count] for edge, count in sorted(traffic.items())], separators=(",", ":")
+        ),
+        next((visit.thread for visit in visits if visit.status == "paused"), ""),
+        " ".join(sorted(writer for writer in writers if open_spans(batches, writer))),
+        sum(map(_document_count, spans)),
+        latencies[0],
+        *total,
+    )
+    rows = [
+        (*_placed(span, paths[span.parent_id]), latency, *spend.get(span.id, NO_SPEND))
+        for span, latency in zip(spans, latencies, strict=True)
+    ]
+    labels = {
+        *_span_labels(rows),
+        *(label("edge", path + source, path + target) for path, source, target in traffic),
+        *(label("finding", kind) for kind in [*kinds, "any"] if kinds),
+        *(label("error", failure.group_id) for failure in failures),
+        *(label("metadata", key, metadata_text(value)) for key, value in metadata.items()),
+        *(label("tag", str(tag)) for tag in _tags(spans)),
+        *([label("unpriced")] if total.unpriced_calls else ()),
+    }
+    indexed = Indexed(passages_of(spans, summary.session_id != run_id), " ".join(sorted(labels)))
+    products = {product_of(span) for span in spans if span.kind == "model" and span.usage}
+    version = sum(len(batch.events) for batch in batches)
+    return Derived(
+        run, version, rows, failures, visits, products, indexed.words(), compress(indexed)
+    )
 
 
-def open_spans(batches: list[Batch], writer: str) -> list[str]:
-    """The spans that `writer` began and did not end."""
-    events = [event for batch in batches if batch.writer == writer for event in batch.events]
-    ended = {event.span for event in events if type(event) is End}
-    return [event.span for event in events if type(event) is Begin and event.span not in ended]
-
-
-def _session_of(batches: list[Batch]) -> str:
+def _session_of(batches: Sequence[Batch]) -> str:
     """A run can join a session after it began, so the latest word counts."""
     latest = max(batches, key=lambda batch: (batch.session is not None, batch.events[-1].at))
     return latest.session or latest.run
 
 
-def _write_summary(database: Database, summary: Summary) -> None:
-    row = {**vars(summary), "usage": summary.usage and msgspec.msgpack.encode(summary.usage)}
-    database.rows(
-        f"INSERT OR REPLACE INTO runs ({', '.join(RUN_COLUMNS)}, price_list)"
-        f" VALUES ({'?, ' * len(RUN_COLUMNS)}?)",
-        [*(row[column] for column in RUN_COLUMNS), price_list_stamp()],
-    )
+def _is_replay(summary: Summary, spans: list[Span]) -> bool:
+    return summary.replays is not None and any(map(is_free, spans))
 
 
-def _write_visits(database: Database, run_id: str, tree: Tree) -> None:
+def _placed(span: Span, path: str) -> tuple[Any, ...]:
+    model = error_type = message = None
+    if span.kind == "model" and (named := span.get("model")):
+        model = short_name(str(named))
+    if span.status == "error":
+        origin = span.origin or span
+        error_type, message = (
+            None if (text := origin.get(key)) is None else describe(text)
+            for key in ("error_type", "error_message")
+        )
+    return (
+        span.id, span.parent_id, span.kind, short_name(span.name), path, span.status,
+        span.start_ms, span.end_ms, span.step, span.attempt, model, error_type, message,
+    )  # fmt: skip
+
+
+def _span_labels(rows: list[tuple[Any, ...]]) -> Iterator[str]:
+    for kind, name, path, status, model in {(*row[2:6], row[10]) for row in rows}:
+        for called in {model or name, path + name if kind == "node" else model or name}:
+            if kind in _LABELLED:
+                yield label(kind, called)
+                if status in ("error", "crashed"):
+                    yield label("failed", kind, called)
+
+
+def _labelled_spans(spans: list[Span]) -> list[Span]:
+    return [span for span in spans if span.kind == "agent" or span is spans[0]][:20]
+
+
+def _metadata(spans: list[Span]) -> dict[str, Any]:
+    """A graph inside a scope brings its own. The outermost value of a key counts."""
+    merged: dict[str, Any] = {}
+    for span in _labelled_spans(spans):
+        if isinstance(given := span.get("metadata"), dict):
+            merged = {**given, **merged}
+    return dict(list(merged.items())[:_MOST_METADATA])
+
+
+def _tags(spans: list[Span]) -> Iterator[Any]:
+    for span in _labelled_spans(spans):
+        if isinstance(tags := span.get("tags"), list):
+            yield from tags[:_MOST_METADATA]
+
+
+def _json_within(metadata: dict[str, Any], longest: int) -> str | None:
+    if not metadata:
+        return None
+    text = json.dumps(metadata, ensure_ascii=False, separators=(",", ":"))
+    if len(text) > longest:
+        text = json.dumps({key: describe(value) for key, value in metadata.items()})
+    return str(storable(text))
+
+
+def _document_count(span: Span) -> int:
+    if span.kind != "retriever":
+        return 0
+    output = span.output
+    documents = output.get("documents") if isinstance(output, dict) else output
+    return len(documents) if isinstance(documents, list) else 0
+
+
+def _visit_rows(summary: Summary, spans: list[Span]) -> Iterator[VisitRow]:
     by_thread: dict[str, list[Visit]] = {}
-    for visit in visits_of(tree.spans):
+    for visit in visits_of(spans):
         by_thread.setdefault(visit.thread, []).append(visit)
     for thread, visits in by_thread.items():
         calls = [visit for visit in visits if not visit.span.facts.get("edit")]
-        at = tree.started_at + round(visits[0].span.start_ms * 1000)
         first, status = (calls[0], calls[-1].span.status) if calls else (visits[0], "edit")
-        database.rows(
-            "INSERT OR REPLACE INTO visits VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (run_id, thread, at, first.resuming, first.came_from, visits[-1].left_at, status),
+        yield VisitRow(
+            # A replay works on a copy of the thread, and so answers no real pause.
+            f"{thread}:{summary.recording}" if summary.replays else thread,
+            summary.started_us + round(visits[0].span.start_ms * 1000),
+            summary.id,
+            int(first.resuming),
+            first.came_from,
+            visits[-1].left_at,
+            status,
         )
-        _link_resumes(database, thread, at)
-
-
-def _link_resumes(database: Database, thread: str, since: int) -> None:
-    """Tapes arrive in any order, so a run may be the missing predecessor of later ones."""
-    resumes = database.rows(
-        "SELECT run, at, came_from FROM visits WHERE thread = ? AND at >= ? AND resuming"
-        " ORDER BY at LIMIT 20",
-        (thread, since),
-    )
-    for run_id, at, came_from in resumes:
-        earlier = database.rows(
-            "SELECT run, left_at, status FROM visits WHERE thread = ? AND at < ?"
-            " ORDER BY at DESC LIMIT 1000",
-            (thread, at),
-        )
-        continued = _continued(earlier, came_from)
-        database.rows("UPDATE runs SET resumes = ? WHERE id = ?", (continued, run_id))
-
-
-def _continued(earlier: list[tuple[str, str | None, str]], came_from: str | None) -> str | None:
-    """The run that left the thread at that checkpoint; after an edit or a crash, the one before."""
-    start = next((i for i, (_, left_at, _) in enumerate(earlier) if left_at == came_from), None)
-    for index, (run_id, _, status) in enumerate(earlier[start:], start or 0):
-        if status != "edit":
-            return run_id if index == start or status != "ok" else None
-    return None

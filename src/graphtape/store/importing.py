@@ -1,18 +1,17 @@
-"""Takes in runs that were not recorded here. Every importer goes through `Store.add`."""
+"""Takes in runs that were not recorded here."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from graphtape.model.events import End, Event
-from graphtape.store.archive import Archive, Batch, ValueSource
+from graphtape.store.archive import IMPORTED, Archive, Arrivals, Batch, distinct
 from graphtape.store.database import Database
-from graphtape.store.derive import Reader, open_spans, refresh
-from graphtape.store.preparing import IMPORTED, Prepared
+from graphtape.store.preparing import Prepared
+from graphtape.store.writing import absorb, mark_crashes
 from graphtape.tape.frames import Frame
-from graphtape.tape.references import values_needed
-from graphtape.tape.wire import pack
 
 SHIPPED = "shipped:"
+"""Starts the name of a writer on another machine."""
 
 
 class Imported(NamedTuple):
@@ -21,63 +20,58 @@ class Imported(NamedTuple):
     """False when the store already had the run."""
 
 
+class Shipment(NamedTuple):
+    writer: str
+    """Without spaces."""
+    frames: Iterable[Frame]
+    gone: bool = False
+    """The writer's process is dead, so its open spans have crashed."""
+
+
 def add_runs(database: Database, runs: Sequence[Prepared]) -> list[Imported]:
     archive = Archive(database)
-    results = []
+    results, chosen = [], {}
     with database.transaction():
-        for batch, values in runs:
-            stored = archive.batches(batch.run)
-            added = not stored or _continues(batch, stored)
+        known = archive.stored(run.batch.run for run in runs)
+        before = set(known)
+        for run in runs:
+            stored = distinct(known.get(run.batch.run, []))
+            added = not stored or _continues(run.batch, stored)
             if added:
-                database.rows("DELETE FROM batches WHERE run = ?", (batch.run,))
-                archive.add_values(batch.scope, values)
-                archive.add_batch(batch)
-                refresh(database, Reader(archive), batch.run)
-            results.append(Imported(batch.run, added))
+                chosen[run.batch.run], known[run.batch.run] = run, [run.batch]
+            results.append(Imported(run.batch.run, added))
+        if replaced := before & chosen.keys():
+            database.remove_runs(list(replaced))
+            archive.remove_batches(replaced)
+        absorb(database, _arrivals(chosen.values()))
     return results
 
 
 def merge_runs(database: Database, runs: Sequence[Prepared]) -> None:
-    archive = Archive(database)
     with database.transaction():
-        for batch, values in runs:
-            stored = {pack(e) for each in archive.batches(batch.run) for e in each.events}
-            archive.add_values(batch.scope, values)
-            if events := [event for event in batch.events if pack(event) not in stored]:
-                archive.add_batch(batch._replace(events=events))
-                refresh(database, Reader(archive), batch.run)
+        absorb(database, _arrivals(runs))
 
 
-def receive_frames(
-    database: Database, writer: str, frames: Iterable[Frame], gone: bool
-) -> set[str]:
-    writer = SHIPPED + writer
-    runs: dict[tuple[str, str | None], Prepared] = {}
-    for frame in frames:
-        batch = Batch(frame.run, frame.session, writer, [])
-        batch, values = runs.setdefault((frame.run, frame.session), Prepared(batch, {}))
-        batch.events.append(frame.event)
-        values.update(frame.values)
-    merge_runs(database, list(runs.values()))
-    archive = Archive(database)
-    query = "SELECT run FROM unfinished WHERE writer = ?"
-    for run_id in database.column(query, (writer,)) if gone else ():
-        batches = archive.batches(run_id)
-        last = [batch for batch in batches if batch.writer == writer][-1]
-        at = last.events[-1].at
-        ends = [End(span, at, {}, {}, "crashed") for span in open_spans(batches, writer)]
-        merge_runs(database, [Prepared(last._replace(events=[*ends]), {})])
-    return {batch.session or batch.run for batch, _ in runs.values() if _lacks(archive, batch)}
+def receive(database: Database, shipments: Iterable[Shipment]) -> set[str]:
+    arrivals, gone = Arrivals(), []
+    for shipment in shipments:
+        for frame in shipment.frames:
+            arrivals.add_frame(frame, SHIPPED + shipment.writer)
+        if shipment.gone:
+            gone.append(SHIPPED + shipment.writer)
+    with database.transaction():
+        reader = absorb(database, arrivals)
+        for writer in gone:
+            mark_crashes(database, writer)
+    lacking = reader.packs.lacking
+    return {b.session or b.run for b in arrivals.batches.values() if b.scope in lacking}
 
 
-def _lacks(archive: Archive, batch: Batch) -> bool:
-    source, asked = ValueSource(archive, [batch.scope]), set()
-
-    def fetch(digest: bytes) -> bytes | None:
-        asked.add(digest)
-        return source(digest)
-
-    return len(values_needed(batch.events, fetch)) < len(asked)
+def _arrivals(runs: Iterable[Prepared]) -> Arrivals:
+    arrivals = Arrivals()
+    for batch, values in runs:
+        arrivals.add_batch(batch, values)
+    return arrivals
 
 
 def _continues(batch: Batch, stored: list[Batch]) -> bool:

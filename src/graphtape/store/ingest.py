@@ -12,40 +12,63 @@ from contextlib import suppress
 from pathlib import Path
 
 from graphtape.errors import GraphtapeError
-from graphtape.model.events import End
-from graphtape.store.archive import Archive, Batch, scope_of
-from graphtape.store.database import Database
-from graphtape.store.derive import Reader, open_spans, refresh
+from graphtape.store import progress
+from graphtape.store.archive import Arrivals, is_local
+from graphtape.store.database import Database, Sql
+from graphtape.store.reader import unfinished
 from graphtape.tape.files import ERASED_SUFFIX, TapeName, is_live, list_tapes, try_lock
-from graphtape.tape.frames import HEADER, Damage, Frame, check_header, read_frames
+from graphtape.tape.frames import HEADER, Damage, check_header, read_frames
 
-STEP_BYTES = 16 * 2**20
+STEP_BYTES = 8 * 2**20
 
 logger = logging.getLogger("graphtape")
 
 
 def ingest(database: Database, directory: Path) -> dict[Path, str]:
     """Takes in what the tapes hold now. Returns those that can't be read, with the reason."""
-    offsets = dict(database.rows("SELECT name, offset FROM tapes"))
-    waiting = {
-        name: size
-        for name in list_tapes(directory)
-        if (size := _size_if_waiting(name.path(directory), offsets))
-    }
+    waiting, total = _waiting(database, directory)
     unreadable: dict[Path, str] = {}
     abandoned = _abandoned_writers(database, directory)
+    if not (waiting or abandoned):
+        return unreadable
+    # Most commands find nothing new, and then need none of the analysis.
+    from graphtape.store.writing import absorb, mark_crashes
+
+    done = 0
     while waiting or abandoned:
+        progress.report("reading tapes", min(done, max(total - 1, 0)), max(total, 1))
         step = _Step(database, directory, unreadable)
         with database.transaction():
             for name, size in list(waiting.items()):
                 if step.room > 0 and step.read(name, size):
                     del waiting[name]
-            step.store()
+            absorb(database, step.arrivals)
             if not waiting:
-                step.mark_crashes(_abandoned_writers(database, directory, step.emptied))
+                for writer in _abandoned_writers(database, directory, step.emptied):
+                    mark_crashes(database, writer)
                 abandoned = []
         step.remove_emptied_tapes()
+        done += STEP_BYTES - step.room
+    progress.report("reading tapes", max(total, 1), max(total, 1))
     return unreadable
+
+
+def unread_bytes(database: Database, directory: Path, unreadable: Collection[Path]) -> int:
+    return _waiting(database, directory, unreadable)[1]
+
+
+def _waiting(
+    database: Database, directory: Path, ignored: Collection[Path] = ()
+) -> tuple[dict[TapeName, int], int]:
+    """The tapes to look at with their sizes, and how many bytes of them are new."""
+    offsets = dict(database.rows("SELECT name, offset FROM tapes"))
+    waiting, unread = {}, 0
+    for name in list_tapes(directory):
+        path = name.path(directory)
+        if path not in ignored and (size := _size_if_waiting(path, offsets)):
+            waiting[name] = size
+            unread += max(size - offsets.get(path.name, 0), 0)
+    return waiting, unread
 
 
 def _size_if_waiting(path: Path, offsets: dict[str, int]) -> int:
@@ -61,7 +84,7 @@ def _abandoned_writers(
     database: Database, directory: Path, emptied: Collection[TapeName] = ()
 ) -> list[str]:
     """Writers with open spans and no tape left. A live one makes its next tape before closing."""
-    writers = database.column("SELECT DISTINCT writer FROM unfinished WHERE instr(writer, ':') = 0")
+    writers = {writer for _, some in unfinished(database) for writer in some if is_local(writer)}
     tapes = [name for name in list_tapes(directory) if name not in emptied] if writers else []
     with_tapes = {name.writer for name in tapes if not _never_began(name.path(directory))}
     return [writer for writer in writers if writer not in with_tapes]
@@ -78,9 +101,7 @@ def _never_began(tape: Path) -> bool:
 class _Step:
     def __init__(self, database: Database, directory: Path, unreadable: dict[Path, str]) -> None:
         self._database, self._directory, self._unreadable = database, directory, unreadable
-        self._archive = Archive(database)
-        self._batches: dict[tuple[str, str | None, str], Batch] = {}
-        self._values: dict[str, dict[bytes, bytes]] = {}
+        self.arrivals = Arrivals()
         self.room = STEP_BYTES
         self.emptied: set[TapeName] = set()
 
@@ -115,20 +136,12 @@ class _Step:
             if isinstance(item, Damage):
                 self._report(file_name, item)
             else:
-                self._collect(item, name.writer)
+                self.arrivals.add_frame(item, name.writer)
             self.room -= end - offset
             offset = end
             if self.room <= 0:
                 return offset, False
         return offset, True
-
-    def _collect(self, frame: Frame, writer: str) -> None:
-        key = (frame.run, frame.session, writer)
-        if key not in self._batches:
-            self._batches[key] = Batch(*key, [])
-        self._batches[key].events.append(frame.event)
-        if frame.values:
-            self._values.setdefault(frame.session or frame.run, {}).update(frame.values)
 
     def _report(self, file_name: str, damage: Damage) -> None:
         length = damage.end - damage.start
@@ -141,27 +154,6 @@ class _Step:
         self._database.rows(
             "INSERT INTO damage VALUES (?, ?, ?)", (file_name, damage.start, length)
         )
-
-    def store(self) -> None:
-        for session, values in self._values.items():
-            self._archive.add_values(scope_of(session), values)
-        for batch in self._batches.values():
-            self._archive.add_batch(batch)
-        reader = Reader(self._archive)
-        for run_id in dict.fromkeys(run_id for run_id, _, _ in self._batches):
-            refresh(self._database, reader, run_id)
-
-    def mark_crashes(self, writers: list[str]) -> None:
-        reader = Reader(self._archive)
-        for writer in writers:
-            query = "SELECT run FROM unfinished WHERE writer = ?"
-            for run_id in self._database.column(query, (writer,)):
-                batches = self._archive.batches(run_id)
-                last = [batch for batch in batches if batch.writer == writer][-1]
-                at = last.events[-1].at
-                ends = [End(span, at, {}, {}, "crashed") for span in open_spans(batches, writer)]
-                self._archive.add_batch(last._replace(events=[*ends]))
-                refresh(self._database, reader, run_id)
 
     def remove_emptied_tapes(self) -> None:
         """The file goes before its offset does, or another process would read it again."""
@@ -176,10 +168,7 @@ class _Step:
                     path.with_suffix(ERASED_SUFFIX).unlink(missing_ok=True)
             _sync_directory(self._directory / "tapes")
             present = {name.path(self._directory).name for name in list_tapes(self._directory)}
-            gone = [
-                (n,) for n in self._database.column("SELECT name FROM tapes") if n not in present
-            ]
-            self._database.execute_many("DELETE FROM tapes WHERE name = ?", gone)
+            self._database.delete("tapes", Sql("name NOT IN ?", [list(present)]))
 
 
 def _sync_directory(path: Path) -> None:

@@ -1,10 +1,13 @@
-"""`graphtape.runs()` and `graphtape.load()`."""
+"""The functions of `graphtape` that read runs."""
 
 from pathlib import Path
+from typing import Unpack, overload
 
 from graphtape.analysis.run import Run
+from graphtape.errors import UsageError
 from graphtape.record.settings import settings
-from graphtape.store.filters import Filters, Moment
+from graphtape.store.answers import HITS, Json
+from graphtape.store.filters import Filters, Given
 from graphtape.store.store import Store
 
 
@@ -15,26 +18,54 @@ def open_store(directory: str | None = None) -> Store:
     return store
 
 
-def runs(
-    *,
-    status: str | None = None,
-    session: str | None = None,
-    agent: str | None = None,
-    environment: str | None = None,
-    search: str | None = None,
-    since: Moment | None = None,
-    limit: int | None = None,
-) -> list[Run]:
+def runs(*, limit: int | None = None, **filters: Unpack[Given]) -> list[Run]:
     """The runs that match every filter given, newest first."""
-    filters = Filters(
-        status=status,
-        session=session,
-        agent=agent,
-        environment=environment,
-        search=search,
-        since=since,
-    )
-    return open_store().runs(filters, limit)
+    return open_store().runs(Filters(**filters), limit)
+
+
+def search(text: str, *, limit: int | None = HITS, **filters: Unpack[Given]) -> list[Json]:
+    """The runs that say all of these words, newest first, each with the spans where it does."""
+    return open_store().search(Filters(**filters).narrowed(search=text), limit)
+
+
+@overload
+def stats(by: None = None, **filters: Unpack[Given]) -> Json: ...
+@overload
+def stats(by: str, **filters: Unpack[Given]) -> list[Json]: ...
+def stats(by: str | None = None, **filters: Unpack[Given]) -> Json | list[Json]:
+    """Totals, and the same over time; or totals by `agent`, `node`, `model` or `tool`."""
+    store, chosen = open_store(), Filters(**filters)
+    return store.overview(chosen) if by is None else store.breakdown(chosen, by)
+
+
+def graph_stats(**filters: Unpack[Given]) -> Json:
+    """The graph of the `agent` given, with traffic on its edges and totals on its nodes."""
+    return open_store().graph(Filters(**filters))
+
+
+def error_groups(*, limit: int | None = None, **filters: Unpack[Given]) -> list[Json]:
+    """Exceptions by class and origin, the most frequent first."""
+    return open_store().errors(Filters(**filters), limit)
+
+
+def waiting(*, limit: int | None = None, **filters: Unpack[Given]) -> Json:
+    """The pauses that nobody has answered, the oldest first."""
+    return open_store().waiting(Filters(**filters), limit)
+
+
+def sql(query: str, *, seconds: float | None = None) -> list[Json]:
+    """The rows of a SELECT on the views `runs`, `spans` and `documents`."""
+    return records_of(open_store().sql(query, None, seconds))
+
+
+def records_of(table: Json) -> list[Json]:
+    """Each row as a dict. Where columns share a name, the later ones are numbered."""
+    if table["truncated"]:
+        raise UsageError(f"the result has more than {len(table['rows']):,} rows: add a LIMIT")
+    names: list[str] = []
+    for name in table["columns"]:
+        names.append(f"{name}:{len(names) + 1}" if name in names else name)
+    return [dict(zip(names, row, strict=True)) for row in table["rows"]]
 
 
 def load(run: str) -> Run:

@@ -1,157 +1,142 @@
-"""The questions that the store answers."""
+"""The store: what goes into it, and what keeps it up to date."""
 
 import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import msgspec
-
-from graphtape.analysis.cost import price_list_stamp
-from graphtape.analysis.run import Run
-from graphtape.analysis.session import Session
-from graphtape.errors import GraphtapeError, NotFoundError, UsageError
-from graphtape.model.span import Span
-from graphtape.model.summary import Summary
-from graphtape.store.archive import Archive
-from graphtape.store.database import FILE_NAME, Database
-from graphtape.store.derive import RUN_COLUMNS, Reader, refresh
-from graphtape.store.erase import erase
-from graphtape.store.filters import Filters, storable
-from graphtape.store.importing import Imported, add_runs, merge_runs, receive_frames
-from graphtape.store.ingest import ingest
-from graphtape.store.preparing import IMPORTED, ForeignRun, Prepared, prepare
+from graphtape.errors import GraphtapeError
+from graphtape.store import upkeep
+from graphtape.store.answers import Answers
+from graphtape.store.database import Database
+from graphtape.store.ingest import ingest, unread_bytes
+from graphtape.store.sqlite.connections import FILE_NAME
+from graphtape.store.sqlite.database import Sqlite
 from graphtape.tape.files import make_directory
 from graphtape.tape.frames import Frame
 
+if TYPE_CHECKING:
+    from graphtape.store.importing import Imported, Shipment
+    from graphtape.store.preparing import ForeignRun, Prepared
+
 logger = logging.getLogger("graphtape")
 
-_RESUMED_BY = "SELECT id FROM runs AS later WHERE later.resumes = runs.id ORDER BY started_us"
-_SELECT = f"SELECT {', '.join(RUN_COLUMNS)}, ({_RESUMED_BY}), price_list FROM runs"
+_BYTES_OF_A_RUN = 20_000
+"""About what takes as long to ingest as a run takes to derive again."""
 
 
-class Store:
-    def __init__(self, directory: Path) -> None:
+class Store(Answers):
+    """In SQLite in a directory, whose tapes it takes in, or in another database."""
+
+    def __init__(self, directory: Path, database: Database | None = None) -> None:
         """Only reading never creates the directory: without one, the store is empty."""
         self.directory = directory
         self.unreadable: dict[Path, str] = {}
-        self._open()
+        self.is_embedded = database is None
+        self._inode: int | None = None
+        if database is None:
+            self._open()
+        else:
+            self.database = database
+
+    @property
+    def location(self) -> str:
+        return str(self.directory) if self.is_embedded else self.database.location
 
     def catch_up(self) -> None:
-        """Ingests what has been recorded since the last call."""
-        # A viewer stays open while the directory is made, or removed and made again.
-        if self._inode is None or self._inode != self._inode_on_disk():
-            self._open()
-        if self._inode is None:
-            return
-        unreadable = ingest(self.database, self.directory)
-        for path in unreadable.keys() - self.unreadable.keys():
-            logger.warning("graphtape: left %s alone: %s", path, unreadable[path])
-        self.unreadable = unreadable
+        """Takes in what has been recorded since the last call, however long that takes."""
+        has_tapes = self._follow_directory()
+        upkeep.refresh_stale(self.database)
+        if has_tapes:
+            unreadable = ingest(self.database, self.directory)
+            for path in unreadable.keys() - self.unreadable.keys():
+                logger.warning("graphtape: left %s alone: %s", path, unreadable[path])
+            self.unreadable = unreadable
 
-    def add(self, runs: Iterable[ForeignRun]) -> list[Imported]:
-        """Scrubs and stores runs from elsewhere: all of them, or none if one is refused."""
-        return self.add_prepared([prepare(run) for run in runs])
-
-    def add_prepared(self, prepared: Sequence[Prepared]) -> list[Imported]:
-        try:
-            make_directory(self.directory)
-        except OSError as error:
-            raise GraphtapeError(f"can't make {self.directory}: {error.strerror}") from None
-        self.catch_up()
-        return add_runs(self.database, prepared)
-
-    def merge(self, prepared: Sequence[Prepared]) -> None:
-        """Adds events to runs that may exist already, leaving out those that they have."""
-        self.add_prepared([])
-        merge_runs(self.database, prepared)
-
-    def receive(self, writer: str, frames: Iterable[Frame], *, gone: bool = False) -> set[str]:
-        """Stores part of another machine's tape. Returns the sessions that lack values."""
-        self.add_prepared([])
-        return receive_frames(self.database, writer, frames, gone)
+    def backlog(self) -> int:
+        """How much `catch_up` has to do, in bytes of tape or their like."""
+        has_tapes = self._follow_directory()
+        unread = unread_bytes(self.database, self.directory, self.unreadable) if has_tapes else 0
+        return unread + upkeep.count_stale(self.database) * _BYTES_OF_A_RUN
 
     def revision(self, run_id: str | None = None) -> str:
         """Changes when the run does or, with no run given, when anything in the store does."""
         if run_id is None:
-            query = "SELECT data_version, total_changes(), ? FROM pragma_data_version"
-            [row] = self.database.rows(query, (self._inode,))
-        else:
-            query = "SELECT count(*), max(id), sum(length(events)) FROM batches WHERE run = ?"
-            [row] = self.database.rows(query, (run_id,))
-        return "-".join(map(str, row))
+            return f"{self._inode}-{self.database.revision()}"
+        query = "SELECT count(*), max(id), sum(length(events)) FROM batches WHERE run = ?"
+        return "-".join(map(str, self.database.rows(query, (run_id,))[0]))
 
-    def runs(self, filters: Filters, limit: int | None = None, offset: int = 0) -> list[Run]:
-        """Newest first."""
-        if limit is not None and limit < 0:
-            raise UsageError("the limit can't be negative")
-        where, parameters = filters.where()
-        bound = -1 if limit is None else min(limit, 2**62)
-        clauses = f"{where} ORDER BY started_us DESC LIMIT ? OFFSET ?"
-        return self._select(clauses, [*parameters, bound, min(offset, 2**62)])
+    def add(self, runs: Iterable["ForeignRun"]) -> list["Imported"]:
+        """Scrubs and stores runs from elsewhere: all of them, or none if one is refused."""
+        from graphtape.store.preparing import prepare
 
-    def facets(self) -> dict[str, list[str]]:
-        """The agents and environments that there are to filter by."""
-        query = "SELECT DISTINCT {0} FROM runs WHERE {0} IS NOT NULL ORDER BY 1 LIMIT 500"
-        columns = {"agents": "name", "environments": "environment"}
-        return {key: self.database.column(query.format(name)) for key, name in columns.items()}
+        return self.add_prepared([prepare(run) for run in runs])
 
-    def count_by_status(self, filters: Filters) -> dict[str, int]:
-        where, parameters = filters.where()
-        query = f"SELECT status, count(*) FROM runs WHERE {where} GROUP BY 1 ORDER BY 2 DESC"
-        return dict(self.database.rows(query, parameters))
+    def add_prepared(self, prepared: Sequence["Prepared"]) -> list["Imported"]:
+        from graphtape.store.importing import add_runs
 
-    def run(self, reference: str) -> Run:
-        """By id, a unique prefix of one, or `last`."""
-        if reference == "last":
-            found = self.runs(Filters(), 1)
-            if not found:
-                raise NotFoundError(f"no runs in {self.directory}; `graphtape doctor` may say why")
-            return found[0]
-        prefix = storable(reference.lower())
-        found = self._select("id >= ? AND id < ? ORDER BY id LIMIT 5", [prefix, prefix + "~"])
-        if not found or not prefix:
-            raise NotFoundError(f"no run {reference!r} in {self.directory}")
-        if len(found) > 1:
-            some = ", ".join(run.id[: len(prefix) + 8] for run in found)
-            raise NotFoundError(f"{reference!r} starts several runs' ids: {some}")
-        return found[0]
+        database = self._writable()
+        self.catch_up()
+        return add_runs(database, prepared)
 
-    def is_imported(self, run_id: str) -> bool:
-        return any(batch.writer == IMPORTED for batch in Archive(self.database).batches(run_id))
+    def merge(self, prepared: Sequence["Prepared"]) -> None:
+        """Adds events to runs that may exist already, leaving out those that they have."""
+        from graphtape.store.importing import merge_runs
 
-    def session(self, session_id: str) -> Session:
-        runs = self.runs(Filters(session=session_id))
-        if not runs:
-            raise NotFoundError(f"no session {session_id!r} in {self.directory}")
-        return Session(runs[0].session_id, runs[::-1])
+        merge_runs(self._writable(), prepared)
 
-    def sessions(self, limit: int | None = None, offset: int = 0) -> list[Session]:
-        """The most recently active first."""
-        ids = self.database.column(
-            "SELECT session_id FROM runs GROUP BY 1 ORDER BY max(started_us) DESC LIMIT ? OFFSET ?",
-            (-1 if limit is None else min(limit, 2**62), offset),
-        )
-        return [self.session(session_id) for session_id in ids]
+    def receive(self, writer: str, frames: Iterable[Frame], *, gone: bool = False) -> set[str]:
+        """Stores part of another machine's tape. Returns the sessions that lack values."""
+        from graphtape.store.importing import Shipment
 
-    def count_sessions(self) -> int:
-        return int(self.database.column("SELECT count(DISTINCT session_id) FROM runs")[0])
+        return self.receive_many([Shipment(writer, frames, gone)])
+
+    def receive_many(self, shipments: Iterable["Shipment"]) -> set[str]:
+        """One write for them all, which is what a database is fastest at."""
+        from graphtape.store.importing import receive
+
+        return receive(self._writable(), shipments)
 
     def delete(self, run_ids: Sequence[str]) -> None:
-        erase(self.database, self.directory, run_ids)
+        from graphtape.store import erase
+
+        if self.is_embedded:
+            erase.warn_writers(self.directory)
+        self.catch_up()
+        with self.database.transaction():
+            erase.erase(self.database, run_ids)
+            if self.is_embedded:
+                erase.blank_ingested_tapes(self.database, self.directory)
+        self.database.give_space_back()
 
     def rebuild(self) -> None:
         """Makes the derived tables again from the events."""
-        with self.database.transaction():
-            for table in ("runs", "visits", "unfinished"):
-                self.database.rows(f"DELETE FROM {table}")
-            self._refresh(
-                self.database.column("SELECT run FROM batches GROUP BY 1 ORDER BY min(id)")
-            )
+        upkeep.mark_all_stale(self.database)
+        upkeep.refresh_stale(self.database)
+
+    def _writable(self) -> Database:
+        if self.is_embedded and not self._follow_directory():
+            try:
+                make_directory(self.directory)
+            except OSError as error:
+                raise GraphtapeError(f"can't make {self.directory}: {error.strerror}") from None
+            self._open()
+        return self.database
+
+    def _follow_directory(self) -> bool:
+        """Whether there is one. A viewer stays open while it is made, or removed and made again."""
+        if not self.is_embedded:
+            return False
+        if self._exists() if self._inode is None else self._inode != self._inode_on_disk():
+            self._open()
+        return self._inode is not None
+
+    def _exists(self) -> bool:
+        return (self.directory / FILE_NAME).exists() or (self.directory / "tapes").is_dir()
 
     def _open(self) -> None:
-        exists = (self.directory / FILE_NAME).exists() or (self.directory / "tapes").is_dir()
-        self.database = Database(self.directory if exists else None)
+        exists = self._exists()
+        self.database = Sqlite(self.directory if exists else None)
         self._inode = self._inode_on_disk() if exists else None
 
     def _inode_on_disk(self) -> int | None:
@@ -159,33 +144,3 @@ class Store:
             return (self.directory / FILE_NAME).stat().st_ino
         except OSError:
             return None
-
-    def _refresh(self, run_ids: list[str]) -> None:
-        reader = Reader(Archive(self.database))
-        for run_id in run_ids:
-            refresh(self.database, reader, run_id)
-
-    def _select(self, clauses: str, parameters: list[Any]) -> list[Run]:
-        query = f"{_SELECT} WHERE {clauses}"
-        rows = self.database.rows(query, parameters)
-        # Costs follow the installed price list, so that a model priced later gets its price.
-        if stale := [row[0] for row in rows if row[-1] != price_list_stamp()]:
-            with self.database.transaction():
-                self._refresh(stale)
-            rows = self.database.rows(query, parameters)
-        reader = Reader(Archive(self.database))
-
-        def spans_of(run_id: str) -> list[Span]:
-            spans = reader.tree(reader.archive.batches(run_id)).spans
-            if not spans:
-                raise NotFoundError(f"run {run_id[:8]} has been deleted")
-            return spans
-
-        return [Run(_summary(row), spans_of) for row in rows]
-
-
-def _summary(row: Sequence[Any]) -> Summary:
-    fields = dict(zip([*RUN_COLUMNS, "resumed_by"], row, strict=False))
-    fields["usage"] = fields["usage"] and msgspec.msgpack.decode(fields["usage"])
-    fields["is_edit"] = bool(fields["is_edit"])
-    return Summary(**fields)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from xxhash import xxh3_64_hexdigest
 
+from graphtape.analysis.routes import topology_of
 from graphtape.analysis.text import describe
 from graphtape.analysis.view.index import Index, Json, Step, final_attempts, sparse, worst
 from graphtape.analysis.view.traffic import END, START, Crossing, declared_traffic, seen_traffic
@@ -45,7 +46,7 @@ class Picture:
         self.node_of: dict[str, str] = {}
         """By span id, the innermost node that holds the span."""
         root = index.spans[0]
-        self.declared = _topology(root) is not None
+        self.declared = topology_of(root) is not None
         if self.declared or index.children[root.id]:
             self._draw(None, [root], 0)
         else:
@@ -64,7 +65,7 @@ class Picture:
     def _draw(self, parent: str | None, calls: list[Span], depth: int) -> None:
         inside: dict[str, list[Span]] = defaultdict(list)
         for call in calls:
-            topology = _topology(call)
+            topology = topology_of(call)
             children = self._index.children[call.id]
             if topology is None:
                 crossings = seen_traffic(call, children)
@@ -170,9 +171,3 @@ class Picture:
 
     def _positions_of(self, steps: dict[Step, None]) -> list[int]:
         return sorted(self._positions[step] for step in steps if step in self._positions)
-
-
-def _topology(span: Span) -> Json | None:
-    """The functional API declares nodes but no edges, and so is drawn as it was seen."""
-    topology = span.get("topology")
-    return topology if isinstance(topology, dict) and topology.get("edges") else None

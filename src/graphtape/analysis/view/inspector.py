@@ -17,7 +17,10 @@ _TITLES = {
     "node": ("Input", "Update"),
     "retriever": ("Query", "Documents"),
 }
-_EXTRAS = ("goal", "choices", "artifact", "parameters", "tools", "metadata", "tags")
+_EXTRAS = (
+    "goal", "choices", "artifact", "parameters", "tools", "metadata", "tags", "attributes",
+    "resource",
+)  # fmt: skip
 _FACTS = ("model", "provider", "finish_reason", "chunks", "ttft_ms", "step", "attempt", "branch")
 
 

@@ -1,0 +1,195 @@
+"""What a model's tokens cost: the user's own prices, or else those of genai-prices."""
+
+import os
+from bisect import bisect_left
+from datetime import datetime
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from graphtape.errors import GraphtapeError
+from graphtape.record.settings import settings
+
+if TYPE_CHECKING:
+    from decimal import Decimal
+
+    from genai_prices.types import ModelInfo, Provider
+
+# These run on the user's own machine, under names that hosted providers charge for.
+_LOCAL_PROVIDERS = frozenset({"ollama", "llamacpp", "huggingface", "gpt4all", "mlx", "vllm"})
+_PerMillion = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+
+
+class Product(NamedTuple):
+    """What a call bought. Unknown names are empty."""
+
+    model: str
+    """As the reply names it."""
+    alias: str
+    """As the request names it, which may be a deployment."""
+    provider: str
+
+
+class Rates(NamedTuple):
+    """Dollars per token. Cache counts are parts of the input, so theirs are differences."""
+
+    input_tokens: float
+    output_tokens: float
+    cache_read_tokens: float
+    cache_write_tokens: float
+    cache_write_1h_tokens: float
+    per_call: float
+
+
+class _OwnPrice(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    input: _PerMillion
+    output: _PerMillion = 0
+    cache_read: _PerMillion | None = None
+    cache_write: _PerMillion | None = None
+
+    def rates(self) -> Rates:
+        cached = (self.cache_read, self.cache_write)
+        read, write = (0 if price is None else price - self.input for price in cached)
+        return Rates(self.input / 1e6, self.output / 1e6, read / 1e6, write / 1e6, 0, 0)
+
+
+class PriceList:
+    def __init__(self, own: dict[str, _OwnPrice]) -> None:
+        self._own = own
+        self._own_rates = lru_cache(maxsize=1024)(self._find_own)
+        self.stamp = _hash((_library_size(), own))
+        """Changes when any price may have."""
+
+    def rates(self, product: Product, tokens: int, at: datetime, tier: str | None) -> Rates | None:
+        """`tokens` are those of the input, on which some models' rates depend."""
+        if own := self._own_rates(product):
+            return own
+        listed = _listed(product)
+        return None if listed is None else listed.rates(tokens, at, tier)
+
+    def fingerprint(self, product: Product) -> int:
+        """Changes when this product's price does."""
+        listed = _listed(product)
+        return _hash(self._own_rates(product) or (listed and listed.description))
+
+    def _find_own(self, product: Product) -> Rates | None:
+        names = [name for name in (product.model, product.alias) if name]
+        names = [f"{product.provider}:{name}" for name in names] + names
+        patterns = (key for key in self._own if any(fnmatchcase(name, key) for name in names))
+        key = next((name for name in names if name in self._own), None) or next(patterns, None)
+        return None if key is None else self._own[key].rates()
+
+
+def price_list() -> PriceList:
+    given = os.environ.get("GRAPHTAPE_PRICES")
+    path = given or os.path.join(settings.directory(), "prices.toml")
+    try:
+        status = os.stat(path)
+    except OSError as error:
+        if given:
+            raise GraphtapeError(f"can't read GRAPHTAPE_PRICES, {path}: {error.strerror}") from None
+        return _read(None, 0, 0)
+    return _read(path, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=1)
+def _read(path: str | None, modified: int, size: int) -> PriceList:
+    own: dict[str, _OwnPrice] = {}
+    where = ""
+    try:
+        tables = msgspec.toml.decode(Path(path).read_text("utf-8-sig")) if path else {}
+        for name, table in tables.items():
+            where = f' under ["{name}"]' + (", or a dot outside quotes" if _nests(table) else "")
+            own[name] = msgspec.convert(table, _OwnPrice)
+    except (OSError, ValueError, msgspec.MsgspecError) as error:
+        raise GraphtapeError(f"can't read the prices in {path}: {error}{where}") from None
+    return PriceList(own)
+
+
+def _nests(table: object) -> bool:
+    return isinstance(table, dict) and any(isinstance(value, dict) for value in table.values())
+
+
+def _hash(value: object) -> int:
+    return xxh3_64_intdigest(repr(value).encode()) >> 1
+
+
+@cache
+def _library_size() -> int:
+    """Changes when genai-prices is upgraded. Importing it to ask would take 200 ms."""
+    spec = find_spec("genai_prices")
+    if spec is None or spec.origin is None:
+        return 0
+    files = os.scandir(os.path.dirname(spec.origin))
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+@lru_cache(maxsize=1024)
+def _listed(product: Product) -> "_Listed | None":
+    if product.provider in _LOCAL_PROVIDERS:
+        return None
+    from genai_prices import Usage, calc_price
+
+    for name in filter(None, dict.fromkeys((product.model, product.alias))):
+        # A wrapper's class name can stand as the provider; the model's name then decides.
+        for provider in dict.fromkeys((product.provider or None, None)):
+            try:
+                found = calc_price(Usage(), name.removeprefix("models/"), provider_id=provider)
+            except LookupError:
+                continue
+            except ValueError:
+                return None
+            return _Listed(found.model, found.provider)
+    return None
+
+
+class _Listed:
+    """The library takes 200 µs for a price. That is linear in the counts, so slopes are kept."""
+
+    def __init__(self, model: "ModelInfo", provider: "Provider") -> None:
+        self._model, self._provider = model, provider
+        self.description = repr((model.prices, getattr(model, "price_variants", None)))
+        self._bands: dict[object, list[int]] = {}
+        self._rates: dict[object, Rates | None] = {}
+
+    def rates(self, tokens: int, at: datetime, tier: str | None) -> Rates | None:
+        context = {"service_tier": tier} if tier else None
+        in_force = vars(self._model.get_prices(at, context)).values()
+        key = (tier, *map(id, in_force))
+        if key not in self._bands:
+            starts = {band.start for price in in_force for band in getattr(price, "tiers", ())}
+            self._bands[key] = sorted({0, *starts})
+        bands = self._bands[key]
+        least = bands[max(bisect_left(bands, tokens) - 1, 0)] + 1
+        if (key, least) not in self._rates:
+            try:
+                self._rates[key, least] = self._slopes(least, at, context)
+            except ValueError:
+                self._rates[key, least] = None
+        return self._rates[key, least]
+
+    def _slopes(self, least: int, at: datetime, context: dict[str, str] | None) -> Rates:
+        from genai_prices import Usage
+
+        def total(**counts: int) -> "Decimal":
+            usage = Usage(**{"input_tokens": least, **counts})
+            return self._model.calc_price(
+                usage, self._provider, genai_request_timestamp=at, price_context=context
+            ).total_price
+
+        base, written = total(), total(cache_write_tokens=1)
+        per_input = total(input_tokens=least + 1) - base
+        slopes = (
+            per_input,
+            total(output_tokens=1) - base,
+            total(cache_read_tokens=1) - base,
+            written - base,
+            total(cache_write_tokens=1, cache_write_1h_tokens=1) - written,
+            base - least * per_input,
+        )
+        return Rates(*map(float, slopes))

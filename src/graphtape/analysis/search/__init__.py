@@ -1,0 +1,1 @@
+"""Full-text search: what is indexed, how it is matched, and what a hit shows."""

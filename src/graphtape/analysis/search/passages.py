@@ -1,0 +1,137 @@
+"""What a run said, each text once and at the span that it came from.
+
+State and prompts repeat the conversation, so indexing them whole would take quadratic space.
+"""
+
+from typing import Any, NamedTuple
+
+from graphtape.analysis.text import role_of
+from graphtape.model.span import Span
+
+MOST_CHARACTERS = 20_000_000
+"""Of one run's text that is indexed."""
+RECENT_MESSAGES = 20
+"""Of a history that the caller passes in, the earlier messages belong to earlier runs."""
+
+PLUMBING = frozenset({"$bytes", "base64", "response_metadata", "usage_metadata", "type"})
+_SAID_IN_A_MESSAGE = ("content", "tool_calls", "invalid_tool_calls")
+_LONG = 200
+
+
+class Passage(NamedTuple):
+    span_id: str
+    kind: str
+    name: str
+    text: str
+
+
+def passages_of(spans: list[Span], in_session: bool) -> list[Passage]:
+    root = spans[0]
+    models = [span for span in spans if span.kind == "model"]
+    found = _Found()
+    if in_session:
+        for span in (root, *models[:1]):
+            found.skip(_earlier_messages(span.input))
+    found.add(root, [root.name, root.input, root.get("goal")])
+    for span in spans:
+        if span.kind == "tool" or span.kind == "retriever":
+            found.add(span, [span.name, span.input, span.output])
+        if span.status == "error":
+            found.add(span, [span.get("error_type"), span.get("error_message")])
+    for span in models:
+        found.add(span, [span.output])
+    for span in spans:
+        if span.notes and span.kind == "agent" and span.notes_of("thread"):
+            found.skip([note.get("state") for note in span.notes_of("start")])
+    for span in models:
+        found.add(span, [span.input])
+    for span in spans:
+        if "attributes" in span.content:
+            found.add(span, [span.name, span.input, span.output, span.get("attributes")])
+    # Inner spans first: what a graph returns, one of its nodes made.
+    for span in (*(span for span in spans if span.kind == "node"), *reversed(spans)):
+        if span.kind in ("node", "agent", "chain") and not found.has_read(span):
+            given = [note.get(key) for note in span.notes for key in _NOTED.get(note.kind, ())]
+            found.add(span, [span.output, span.get("interrupts"), *given])
+    return [
+        Passage(span.id, span.kind, span.name, _storable("\n".join(texts)))
+        for span in spans
+        if (texts := found.texts.get(span))
+    ]
+
+
+_NOTED = {"summary": ("question", "answer"), "custom": ("name", "data")}
+
+
+def _earlier_messages(value: Any) -> list[Any]:
+    messages = value.get("messages") if isinstance(value, dict) else value
+    older = messages[:-RECENT_MESSAGES] if isinstance(messages, list) else []
+    return [message for message in older if role_of(message) not in (None, "system")]
+
+
+def _storable(text: str) -> str:
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+class _Found:
+    def __init__(self) -> None:
+        self.texts: dict[Span, list[str]] = {}
+        self._room = MOST_CHARACTERS
+        self._read: set[Span] = set()
+        self._said: set[str] = {""}
+        self._walked: dict[int, Any] = {}
+        self._by_start: dict[str, str] = {}
+
+    def has_read(self, span: Span) -> bool:
+        known = span in self._read
+        self._read.add(span)
+        return known
+
+    def add(self, span: Span, values: list[Any]) -> None:
+        texts: list[str] = []
+        self._walk(values, texts)
+        if texts and self._room > 0:
+            kept = "\n".join(texts)[: self._room]
+            self._room -= len(kept)
+            self.texts.setdefault(span, []).append(kept)
+
+    def skip(self, values: list[Any]) -> None:
+        self._walk(values, [])
+
+    def _walk(self, values: Any, texts: list[str]) -> None:
+        said, walked = self._said, self._walked
+        for item in values:
+            kind = type(item)
+            if kind is str:
+                if item not in said:
+                    said.add(item)
+                    texts.append(item if len(item) < _LONG else self._new_part(item))
+            elif kind is dict or kind is list:
+                # Values that were stored once are one object, wherever they recur.
+                if item and id(item) not in walked:
+                    walked[id(item)] = item
+                    self._walk(item if kind is list else _worth_reading(item), texts)
+            elif (kind is int or kind is float) and (text := str(item)) not in said:
+                said.add(text)
+                texts.append(text)
+
+    def _new_part(self, text: str) -> str:
+        if text.startswith("data:") or (len(text) > 10 * _LONG and _is_encoded(text)):
+            return ""
+        # A scratchpad or a rendered prompt grows at its end.
+        before = self._by_start.get(text[:_LONG])
+        self._by_start[text[:_LONG]] = text
+        if before is not None and text.startswith(before):
+            return text[before.rfind(" ", 0, -_LONG // 2) + 1 :]
+        return text
+
+
+def _worth_reading(fields: dict[str, Any]) -> list[Any]:
+    if "content" in fields and role_of(fields):
+        return [fields.get(key) for key in _SAID_IN_A_MESSAGE]
+    return [value for key, value in fields.items() if key not in PLUMBING]
+
+
+def _is_encoded(text: str) -> bool:
+    start = text[: 10 * _LONG]
+    return start.isascii() and start.replace("+", "").replace("/", "").isalnum()

@@ -1,0 +1,53 @@
+"""Links each resume to the run that it continued."""
+
+from collections.abc import Collection, Sequence
+
+from graphtape.store.database import Database, Sql
+from graphtape.store.rows import VisitRow
+
+_LOOKED_BACK = 1000
+
+
+def add_visits(database: Database, visits: Sequence[VisitRow], earlier: Collection[str]) -> None:
+    """Tapes arrive in any order, so a run may be the missing predecessor of later ones."""
+    if not visits:
+        return
+    _drop_outdated(database, [visit for visit in visits if visit.run in earlier])
+    database.put("visits", VisitRow._fields, visits)
+    since: dict[str, int] = {}
+    for visit in visits:
+        since[visit.thread] = min(visit.at, since.get(visit.thread, visit.at))
+    resumes = database.rows(
+        "SELECT thread, at, run, came_from FROM visits WHERE thread IN ? AND at >= ? AND resuming",
+        [list(since), min(since.values())],
+    )
+    links = []
+    for thread, at, run_id, came_from in resumes:
+        if at >= since[thread]:
+            before = database.rows(
+                "SELECT run, left_at, status FROM visits WHERE thread = ? AND at < ?"
+                " AND run != ? ORDER BY at DESC LIMIT ?",
+                (thread, at, run_id, _LOOKED_BACK),
+            )
+            # Where servers race, the one that saw more of the thread wins.
+            links.append((run_id, _continued(before, came_from) or "", at, len(before)))
+    database.put("links", ("run", "resumes", "at", "version"), links)
+
+
+def _drop_outdated(database: Database, visits: Sequence[VisitRow]) -> None:
+    """A span that arrives late can move a visit's start."""
+    if not visits:
+        return
+    query = "SELECT thread, at, run FROM visits WHERE thread IN ? AND run IN ?"
+    stored = database.rows(query, [[v.thread for v in visits], [v.run for v in visits]])
+    for outdated in set(stored) - {visit[:3] for visit in visits}:
+        database.delete("visits", Sql("thread = ? AND at = ? AND run = ?", outdated))
+
+
+def _continued(earlier: list[tuple[str, str | None, str]], came_from: str | None) -> str | None:
+    """The run that left the thread at that checkpoint; after an edit or a crash, the one before."""
+    start = next((i for i, (_, left_at, _) in enumerate(earlier) if left_at == came_from), None)
+    for index, (run_id, _, status) in enumerate(earlier[start:], start or 0):
+        if status != "edit":
+            return run_id if index == start or status != "ok" else None
+    return None

@@ -1,0 +1,1 @@
+"""What the store answers about many runs, written once for both databases, as plain JSON."""

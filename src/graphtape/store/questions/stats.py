@@ -1,0 +1,55 @@
+"""Totals: overall, over time, and by agent, node, model, tool or retriever."""
+
+from typing import Any
+
+from graphtape.errors import UsageError
+from graphtape.store.database import Database
+from graphtape.store.filters import Filters
+from graphtape.store.questions.buckets import buckets_of
+from graphtape.store.totals import aggregates, figures
+
+GROUPINGS = ("agent", "environment", "node", "model", "tool", "retriever")
+MOST_GROUPS = 1000
+
+
+def overview(database: Database, filters: Filters) -> dict[str, Any]:
+    selection = filters.selection(database)
+    where, parameters = selection.of_runs
+    source = f"{aggregates(database, 'status')} FROM run_rows WHERE {where}"
+    [row] = database.rows(f"SELECT min(started_us), max(started_us), {source}", parameters)
+    totals = figures(database, row)
+    if not totals["count"]:
+        return {"totals": totals, "bucket_ms": None, "over_time": []}
+    buckets = buckets_of(row[0], row[1], selection)
+    rows = database.rows(f"SELECT {buckets.of('started_us')}, {source} GROUP BY 1", parameters)
+    found = {row[0]: row for row in rows}
+    over_time = [{**buckets.json(at), **figures(database, found.get(at))} for at in buckets.starts]
+    return {"totals": totals, "bucket_ms": buckets.width // 1000, "over_time": over_time}
+
+
+def breakdown(database: Database, filters: Filters, by: str) -> list[dict[str, Any]]:
+    """The busiest first. Each group's `filters`, added to those given, choose its runs."""
+    if by not in GROUPINGS:
+        raise UsageError(f"can't group by {by[:40]!r}: choose from {', '.join(GROUPINGS)}")
+    selection = filters.selection(database)
+    if by in ("agent", "environment"):
+        where, parameters = selection.of_runs
+        source = f"{aggregates(database, 'status')} FROM run_rows WHERE {where}"
+        rows = database.rows(f"SELECT {by}, {source} GROUP BY 1", parameters)
+        named = [({by: row[0] or None}, row) for row in rows]
+    elif by == "node":
+        rows = database.span_totals(by, "agent, path, subject", selection)
+        named = [({"agent": row[0], "node": row[1] + row[2]}, row) for row in rows]
+    else:
+        named = [({by: row[0]}, row) for row in database.span_totals(by, "subject", selection)]
+    groups = [
+        {
+            "name": chosen[by],
+            "agent": chosen.get("agent"),
+            **figures(database, row),
+            "filters": chosen,
+        }
+        for chosen, row in named
+    ]
+    groups.sort(key=lambda group: (-group["count"], group["name"] or "", group["agent"] or ""))
+    return groups[:MOST_GROUPS]

@@ -1,0 +1,50 @@
+"""The pauses that nobody has answered."""
+
+import time
+from typing import Any
+
+from graphtape.analysis.run import Run, summary_json
+from graphtape.analysis.summarize import node_around, responsible_span
+from graphtape.model.summary import moment
+from graphtape.store.database import Database, Sql
+from graphtape.store.filters import Filters
+from graphtape.store.reader import select_runs
+
+
+def waiting(database: Database, filters: Filters, limit: int) -> dict[str, Any]:
+    """Those that have waited longest first."""
+    where, parameters = filters.narrowed(status="paused").selection(database).of_runs
+    paused = database.rows(
+        "SELECT id, started_us, coalesce(duration_ms, 0), paused_thread, session_id FROM run_rows"
+        f" WHERE {where} AND replays IS NULL AND id NOT IN (SELECT resumes FROM links)"
+        " ORDER BY started_us",
+        parameters,
+    )
+    # A new question in place of an answer also ends a wait.
+    query = "SELECT thread, max(at) FROM visits WHERE thread IN ? AND status != 'edit' GROUP BY 1"
+    on_thread = dict(database.rows(query, [[row[3] for row in paused if row[3]]]))
+    query = "SELECT session_id, max(started_us) FROM run_rows WHERE session_id IN ? GROUP BY 1"
+    in_session = dict(database.rows(query, [[row[4] for row in paused if not row[3]]]))
+    ids = [
+        run_id
+        for run_id, started_us, duration_ms, thread, session in paused
+        if (on_thread.get(thread) or in_session.get(session, 0)) <= started_us + duration_ms * 1000
+    ]
+    runs = select_runs(database, Sql("id IN ? ORDER BY started_us", [ids[:limit]]))
+    return {"total": len(ids), "pauses": list(map(_pause, runs))}
+
+
+def _pause(run: Run) -> dict[str, Any]:
+    span = node_around(responsible_span(run.spans) or run.spans[0], run.spans)
+    since_us = run.ended_us or run.started_us
+    return {
+        "run": summary_json(run),
+        "span_id": span.id,
+        "node": span.name if span.kind == "node" else None,
+        "question": run.outcome,
+        "interrupts": [
+            {"id": each.get("id"), "value": each.get("value")} for each in run.interrupts
+        ],
+        "since": moment(since_us).isoformat(timespec="microseconds"),
+        "age_ms": max(time.time_ns() // 1000 - since_us, 0) // 1000,
+    }

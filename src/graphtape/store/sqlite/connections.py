@@ -1,0 +1,143 @@
+"""The connections to one SQLite file: one that writes, and others that read meanwhile."""
+
+import json
+import os
+import sqlite3
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from graphtape.errors import GraphtapeError
+from graphtape.store.sqlite import schema
+from graphtape.tape.files import make_directory, open_private
+
+FILE_NAME = "store.db"
+_BUSY_SECONDS = 600
+_INTERRUPTIBLE_SECONDS = 0.1
+
+
+class Connections:
+    """Safe to share between threads. With no directory, the database is empty and in memory."""
+
+    def __init__(self, directory: Path | None) -> None:
+        self.path = ":memory:" if directory is None else str(directory / FILE_NAME)
+        self.uri = (
+            f"file:{uuid.uuid4()}?mode=memory&cache=shared"
+            if directory is None
+            else f"{(directory / FILE_NAME).absolute().as_uri()}?mode=rw"
+        )
+        self._lock = threading.RLock()
+        self._writing_thread: int | None = None
+        self._opened: list[sqlite3.Connection] = []
+        self._idle: list[sqlite3.Connection] = []
+        self._observer: sqlite3.Connection | None = None
+        self.close = weakref.finalize(self, _close, self._opened)
+        with self.explained():
+            if directory is not None and not os.path.exists(self.path):
+                _create(directory)
+            self._writer = self._connect()
+            self._prepare()
+
+    def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        query = query.replace("IN ?", "IN (SELECT value FROM json_each(?))")
+        bound = [json.dumps(each) if type(each) is list else each for each in parameters]
+        with self.explained():
+            if self._writing_thread == threading.get_ident():
+                return self._writer.execute(query, bound).fetchall()
+            try:
+                reader = self._idle.pop()
+            except IndexError:
+                reader = self._connect()
+            try:
+                return reader.execute(query, bound).fetchall()
+            finally:
+                self._idle.append(reader)
+
+    def execute_many(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self.transaction():
+            self._writer.executemany(query, rows)
+
+    def data_version(self) -> int:
+        """A connection that never writes notices every commit."""
+        with self.explained():
+            self._observer = self._observer or self._connect()
+            return int(self._observer.execute("PRAGMA data_version").fetchall()[0][0])
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Excludes every other writer, in any process. One inside another joins it."""
+        if self._writing_thread == threading.get_ident():
+            yield
+            return
+        with self._lock, self.explained():
+            self.when_free("BEGIN IMMEDIATE")
+            self._writing_thread = threading.get_ident()
+            try:
+                with self._writer:
+                    yield
+            finally:
+                self._writing_thread = None
+
+    def when_free(self, statement: str) -> list[Any]:
+        """Waits in Python, where Ctrl+C is heard. Some statements don't wait by themselves."""
+        deadline = time.monotonic() + _BUSY_SECONDS
+        with self._lock, self.explained():
+            while True:
+                try:
+                    return self._writer.execute(statement).fetchall()
+                except sqlite3.OperationalError as error:
+                    is_busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                    if not is_busy or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.002)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
+            raise
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise GraphtapeError(f"can't use {self.path}: {error}") from error
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self.uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
+        self._opened.append(connection)
+        # The default of 2 MB doesn't hold the index that every question scans.
+        connection.execute("PRAGMA cache_size = -32000")
+        return connection
+
+    def _prepare(self) -> None:
+        try:
+            current = schema.is_current(self._writer)
+        except GraphtapeError as error:
+            raise GraphtapeError(f"can't use {self.path}: {error}") from None
+        # A tape is removed once its events are committed, so a commit must reach the disk.
+        self._writer.execute("PRAGMA synchronous = FULL")
+        self._writer.execute(f"PRAGMA journal_size_limit = {2**26}")
+        self._writer.execute(f"PRAGMA busy_timeout = {round(_INTERRUPTIBLE_SECONDS * 1000)}")
+        if not current:
+            self.when_free("PRAGMA journal_mode = WAL")
+            with self.transaction():
+                schema.migrate(self._writer)
+
+
+def _close(connections: list[sqlite3.Connection]) -> None:
+    for connection in reversed(connections):
+        connection.close()
+
+
+def _create(directory: Path) -> None:
+    """SQLite would make the file readable by everyone."""
+    make_directory(directory)
+    try:
+        os.close(open_private(directory / FILE_NAME, os.O_CREAT | os.O_EXCL | os.O_WRONLY))
+    except FileExistsError:
+        return

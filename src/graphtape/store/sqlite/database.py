@@ -1,0 +1,106 @@
+"""The store's database as one SQLite file."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from graphtape.analysis.search.words import Term
+from graphtape.errors import GraphtapeError
+from graphtape.store.database import PERCENTILES, Database, Pack, Packs, Selection, Sql, Table
+from graphtape.store.rows import Derived, DocumentRow
+from graphtape.store.sqlite import rollups, run_tables, user_sql
+from graphtape.store.sqlite.connections import Connections
+from graphtape.store.sqlite.packs import SqlitePacks, put_packs, remove_packs
+
+_READERS_LEAVE_SECONDS = 15
+
+
+class Sqlite(Database):
+    excludes_writers = True
+
+    def __init__(self, directory: Path | None) -> None:
+        self.connections = Connections(directory)
+        self.location = self.connections.path
+
+    def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return self.connections.rows(query, parameters)
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return self.connections.transaction()
+
+    def put(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        marks = ", ".join("?" * len(columns))
+        query = f"INSERT OR REPLACE INTO {table} ({', '.join(columns)}) VALUES ({marks})"
+        self.connections.execute_many(query, rows)
+
+    def delete(self, table: str, where: Sql) -> None:
+        with self.transaction():
+            self.rows(f"DELETE FROM {table} WHERE {where.text}", where.parameters)
+
+    def close(self) -> None:
+        self.connections.close()
+
+    def revision(self) -> str:
+        return str(self.connections.data_version())
+
+    def put_packs(self, packs: Sequence[Pack]) -> None:
+        put_packs(self, packs)
+
+    def packs_for(self, scopes: Collection[int]) -> Packs:
+        return SqlitePacks(self)
+
+    def replace_packs(self, scopes: Collection[int], packs: Sequence[Pack]) -> None:
+        remove_packs(self, scopes)
+        put_packs(self, packs)
+
+    def put_runs(self, runs: Sequence[Derived], earlier: Mapping[str, tuple[int, int]]) -> None:
+        keys = run_tables.remove(self, [rows.run.id for rows in runs if rows.run.id in earlier])
+        rollups.renew(self, run_tables.add(self, runs, keys))
+
+    def put_documents(self, documents: Mapping[str, Sequence[DocumentRow]]) -> None:
+        rows = [(run_id, *row) for run_id, some in documents.items() for row in some]
+        self.put("document_rows", ("run_id", *DocumentRow._fields), rows)
+
+    def remove_runs(self, run_ids: Sequence[str]) -> None:
+        rollups.renew(self, run_tables.remove(self, run_ids).values())
+
+    def give_space_back(self) -> None:
+        # The index keeps deleted words until it is merged, and freed pages keep their content.
+        self.connections.when_free("INSERT INTO words (words) VALUES ('optimize')")
+        self.connections.when_free("VACUUM")
+        deadline = time.monotonic() + _READERS_LEAVE_SECONDS
+        while self.connections.when_free("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            if time.monotonic() > deadline:
+                raise GraphtapeError(
+                    f"the runs are deleted, but a program that is reading {self.location} keeps "
+                    "old pages in its log until it stops"
+                )
+
+    def matching(self, terms: Sequence[Term]) -> Sql:
+        # Folded words hold no quotes. The plus keeps the scan in order of time, so that a page of
+        # a common word ends early.
+        phrases = (f'"{" ".join(term.words)}"{"*" * term.is_prefix}' for term in terms)
+        return Sql("+key IN (SELECT rowid FROM words WHERE words MATCH ?)", [" ".join(phrases)])
+
+    def spread(self, column: str) -> str:
+        return f"group_concat({column})"
+
+    def percentiles(self, spread: Any) -> Sequence[float]:
+        values = sorted(msgspec.json.decode(f"[{spread}]"))
+        found = []
+        for level in PERCENTILES:
+            whole, part = divmod(level * (len(values) - 1), 1)
+            low, high = values[int(whole)], values[min(int(whole) + 1, len(values) - 1)]
+            found.append(low + (high - low) * part)
+        return found
+
+    def span_totals(self, kind: str, by: str, selection: Selection) -> list[Any]:
+        return rollups.span_totals(self, kind, by, selection)
+
+    def select(self, query: str, most_rows: int, seconds: float) -> Table:
+        with self.connections.explained():
+            return user_sql.select(self.connections.uri, query, most_rows, seconds)

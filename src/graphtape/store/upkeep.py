@@ -1,0 +1,101 @@
+"""Rows that are derived later, or again: after a migration, a change of prices, or on first use."""
+
+from collections.abc import Iterator, Sequence
+
+from graphtape.analysis.prices import Product, price_list
+from graphtape.analysis.text import describe
+from graphtape.store import progress
+from graphtape.store.archive import Archive, distinct
+from graphtape.store.database import Database, Sql
+from graphtape.store.filters import Filters
+from graphtape.store.rows import DocumentRow
+
+_STEP_RUNS = 250
+
+
+def count_stale(database: Database) -> int:
+    """The runs whose rows are out of date, those of a changed price included."""
+    _notice_prices(database)
+    return int(database.column("SELECT count(*) FROM stale")[0])
+
+
+def mark_all_stale(database: Database) -> None:
+    with database.transaction():
+        database.put("stale", ("run",), database.rows("SELECT DISTINCT run FROM batches"))
+
+
+def refresh_stale(database: Database) -> None:
+    """In steps, so that it can be interrupted and others can write meanwhile."""
+    if not (total := count_stale(database)):
+        return
+    from graphtape.store.writing import refresh
+
+    # Neighbours in time share their sessions' values, and their rollups.
+    ids = database.column(
+        "SELECT run FROM batches WHERE run IN (SELECT run FROM stale) GROUP BY run ORDER BY min(id)"
+    )
+    for some in _steps("updating runs", ids):
+        with database.transaction():
+            left = database.column("SELECT run FROM stale WHERE run IN ?", [some])
+            refresh(database, left)
+            database.delete("stale", Sql("run IN ?", [left]))
+    if len(ids) < total:
+        database.delete("stale", Sql("run NOT IN (SELECT run FROM batches)"))
+
+
+def _notice_prices(database: Database) -> None:
+    prices = price_list()
+    query = "SELECT model, alias, provider, fingerprint FROM products WHERE stamp != ?"
+    if not (rows := database.rows(query, [prices.stamp])):
+        return
+    current = {Product(*row[:3]): prices.fingerprint(Product(*row[:3])) for row in rows}
+    with database.transaction():
+        for model in {row[0] for row in rows if row[3] != current[Product(*row[:3])]}:
+            calling = Filters(model=describe(model)).selection(database).of_runs
+            runs = database.rows(
+                f"SELECT id FROM run_rows WHERE {calling.text}", calling.parameters
+            )
+            database.put("stale", ("run",), runs)
+        renewed = [
+            (*product, fingerprint, prices.stamp) for product, fingerprint in current.items()
+        ]
+        database.put("products", (*Product._fields, "fingerprint", "stamp"), renewed)
+        database.delete("products", Sql("stamp != ?", [prices.stamp]))
+
+
+def fill_documents(database: Database) -> None:
+    """Judging a run's documents takes milliseconds, which ingest can't spare."""
+    from graphtape.analysis.retrieval.funnel import funnel_of
+    from graphtape.store.reader import Reader
+
+    ids = database.column(
+        "SELECT id FROM run_rows WHERE document_count > 0"
+        " AND id NOT IN (SELECT run_id FROM document_rows) ORDER BY started_us"
+    )
+    for some in _steps("judging documents", ids):
+        documents = {}
+        with database.transaction():
+            runs = Archive(database).stored(some)
+            reader = Reader(database, {batch.scope for each in runs.values() for batch in each})
+            for run_id, batches in runs.items():
+                funnel = funnel_of(reader.tree(distinct(batches)).spans)
+                documents[run_id] = [
+                    DocumentRow(
+                        *(each.span.id, each.rank, describe(each.id, 1000)),
+                        each.label and describe(each.label),
+                        each.kind,
+                        each.source and describe(each.source, 1000),
+                        None if each.score is None else float(each.score),
+                        *(each.in_prompt, each.used, each.answer_overlap),
+                    )
+                    for each in (funnel.documents if funnel else ())
+                ]
+            database.put_documents(documents)
+
+
+def _steps(job: str, ids: Sequence[str]) -> Iterator[list[str]]:
+    for start in range(0, len(ids), _STEP_RUNS):
+        progress.report(job, start, len(ids))
+        yield list(ids[start : start + _STEP_RUNS])
+    if ids:
+        progress.report(job, len(ids), len(ids))

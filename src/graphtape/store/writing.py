@@ -1,0 +1,127 @@
+"""The one way in which events enter the store, and its rows follow them.
+
+Each function here is called in a transaction, and may be called again with the same events.
+"""
+
+import logging
+import os
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
+
+from graphtape.analysis.prices import Product, price_list
+from graphtape.errors import GraphtapeError
+from graphtape.model.events import End
+from graphtape.store.archive import Archive, Arrivals, Batch, ValuesByScope, distinct, open_spans
+from graphtape.store.database import Database
+from graphtape.store.derive import derive
+from graphtape.store.links import add_visits
+from graphtape.store.reader import Reader, unfinished
+from graphtape.store.rows import Derived
+
+logger = logging.getLogger("graphtape")
+
+
+def absorb(database: Database, arrivals: Arrivals) -> Reader:
+    """Returns a reader that has the arrivals' values at hand."""
+    archive = Archive(database)
+    arrived: dict[str, list[Batch]] = {}
+    for batch in arrivals.batches.values():
+        arrived.setdefault(batch.run, []).append(batch)
+    runs = archive.stored(arrived)
+    earlier = set(runs)
+    fresh = []
+    for run_id, batches in arrived.items():
+        stored = runs.setdefault(run_id, [])
+        new = [batch for batch in distinct([*stored, *batches])[len(stored) :] if batch.events]
+        fresh += new
+        stored += new
+    reader = _reader_for(database, runs, arrivals.values)
+    # Values first, so that no event is ever stored without them.
+    archive.add_values(arrivals.values, reader.packs)
+    archive.add_batches(fresh)
+    _write_rows(database, reader, runs, earlier)
+    return reader
+
+
+def refresh(database: Database, run_ids: Iterable[str]) -> None:
+    """Derives these runs again."""
+    if runs := Archive(database).stored(run_ids):
+        _write_rows(database, _reader_for(database, runs, None), runs, runs)
+
+
+def mark_crashes(database: Database, writer: str) -> None:
+    """Ends the spans that a dead process left open."""
+    arrivals = Arrivals()
+    ids = [run_id for run_id, writers in unfinished(database) if writer in writers]
+    for batches in Archive(database).stored(ids).values():
+        own = [batch for batch in batches if batch.writer == writer]
+        at = max(event.at for batch in own for event in batch.events)
+        ends = [End(span, at, {}, {}, "crashed") for span in open_spans(own, writer)]
+        arrivals.add_batch(own[-1]._replace(events=[*ends]), {})
+    if arrivals.batches:
+        absorb(database, arrivals)
+
+
+def _reader_for(
+    database: Database, runs: dict[str, list[Batch]], at_hand: ValuesByScope | None
+) -> Reader:
+    return Reader(database, {batch.scope for each in runs.values() for batch in each}, at_hand)
+
+
+def _write_rows(
+    database: Database, reader: Reader, runs: dict[str, list[Batch]], earlier: Collection[str]
+) -> None:
+    derived = [rows for batches in runs.values() if (rows := _derived(reader, batches))]
+    times = {run_id: [e.at for batch in runs[run_id] for e in batch.events] for run_id in earlier}
+    database.put_runs(derived, {run_id: (min(at), max(at)) for run_id, at in times.items()})
+    add_visits(database, [visit for rows in derived for visit in rows.visits], earlier)
+    _note_products(database, {product for rows in derived for product in rows.products})
+    if database.excludes_writers:
+        _compact(
+            reader.archive, [runs[rows.run.id] for rows in derived if not rows.run.open_writers]
+        )
+        return
+    # Another server may have stored more of a run meanwhile, and then written its rows first.
+    query = "SELECT run, count(*) FROM batches WHERE run IN ? GROUP BY run"
+    counts = database.rows(query, [list(runs)])
+    refresh(database, [run_id for run_id, count in counts if count != len(runs[run_id])])
+
+
+def _derived(reader: Reader, stored: list[Batch]) -> Derived | None:
+    batches = [batch for batch in distinct(stored) if batch.events]
+    try:
+        tree = reader.tree(batches)
+        return derive(batches, tree) if tree.spans else None
+    except GraphtapeError:
+        raise
+    except Exception as error:
+        # One odd run must not hold up all the others. Its events are kept.
+        if os.environ.get("GRAPHTAPE_STRICT") == "1":
+            raise
+        logger.warning("graphtape: can't read run %r: %.200r", stored[0].run[:8], error)
+        return None
+
+
+def _note_products(database: Database, products: set[Product]) -> None:
+    """Keeps the price that each was given, so that a new price list changes only its own runs."""
+    if not products:
+        return
+    prices = price_list()
+    query = "SELECT model, alias, provider FROM products WHERE stamp = ?"
+    new = products - set(database.rows(query, [prices.stamp]))
+    rows = [(*product, prices.fingerprint(product), prices.stamp) for product in new]
+    database.put("products", (*Product._fields, "fingerprint", "stamp"), rows)
+
+
+def _compact(archive: Archive, runs: Sequence[list[Batch]]) -> None:
+    """A run that was watched live arrived in many small pieces, which compress badly."""
+    merged = {}
+    for batches in runs:
+        groups = [list(group) for _, group in groupby(batches, key=lambda batch: batch[:3])]
+        if len(groups) < len(batches):
+            merged[batches[0].run] = [
+                group[0]._replace(events=[event for batch in group for event in batch.events])
+                for group in groups
+            ]
+    archive.remove_batches(merged)
+    archive.add_batches(batch for batches in merged.values() for batch in batches)
