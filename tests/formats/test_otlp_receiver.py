@@ -9,11 +9,13 @@ import zstandard
 
 import graphtape
 from graphtape.formats.otlp.receiving import MAX_SPANS
+from graphtape.formats.otlp.json_encoding import decode_request
+from graphtape.formats.otlp.writing import requests
 from graphtape.server.otlp import MAX_BODY
 from support.processes import cli, program, run
 from support.shop_graph import go_shopping
 from support.stored import outline
-from support.telemetry import TRACE, request_of, wire_span
+from support.telemetry import TRACE, keep, request_of, wire_span
 from support.viewers import viewing
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
@@ -127,6 +129,15 @@ def test_without_the_extra_json_works_and_protobuf_gives_the_install_command(tmp
 
     done = cli("export", "last", "--endpoint", viewer.origin, env=without)
     assert done.returncode != 0 and "pip install 'opentelemetry-proto" in done.stderr
+
+
+def test_a_recorded_run_that_is_sent_back_stays_as_it_was(instrumented):
+    go_shopping()
+    before = graphtape.load("last").to_dict()
+    for request in requests(graphtape.load("last")):
+        keep(decode_request(request))
+
+    assert graphtape.load("last").to_dict() == before
 
 
 def test_a_run_can_be_sent_to_another_graphtape(instrumented, tmp_path):

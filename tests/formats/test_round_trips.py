@@ -14,7 +14,7 @@ from graphtape.model.events import Begin, End
 from graphtape.store.preparing import ForeignRun
 from support.shop_graph import go_shopping
 from support.stored import outline, spans
-from support.telemetry import another_store, receive, store, wire_span
+from support.telemetry import another_store, happening, receive, store, wire_span
 
 each_format = pytest.mark.parametrize("format", ["otlp", "events"])
 _RUN = ("id", "session_id", "name", "status", "environment", "started_at", "duration_ms", "usage")
@@ -69,11 +69,11 @@ def test_a_real_graph_that_pauses_and_fails(format, instrumented):
 @each_format
 def test_importing_an_export_where_it_came_from_changes_nothing(format, instrumented):
     go_shopping()
-    receive(wire_span(1), wire_span(2, 1))
-    before = [essence(run) for run in graphtape.runs()]
+    receive(wire_span(1), wire_span(2, 1, events=[happening("retry")]))
+    before = [run.to_dict() for run in graphtape.runs()]
 
     assert not any(each.added for each in import_files(store(), exported(format, graphtape.runs())))
-    assert [essence(run) for run in graphtape.runs()] == before
+    assert [run.to_dict() for run in graphtape.runs()] == before
 
 
 @pytest.mark.parametrize("format", ["otlp", "events"])

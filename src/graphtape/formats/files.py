@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from graphtape.analysis.run import Run
-from graphtape.errors import GraphtapeError, NotFoundError, UsageError
+from graphtape.errors import GraphtapeError, UsageError
 from graphtape.formats import html, tape
 from graphtape.formats.agenttrace.history import is_history, read_history
 from graphtape.formats.agenttrace.reading import is_agenttrace, read_agenttrace
@@ -18,6 +18,7 @@ from graphtape.formats.events.lines import Line, is_events, read_lines
 from graphtape.formats.events.reading import runs_in
 from graphtape.formats.events.writing import write_events
 from graphtape.formats.otlp.reading import is_otlp, read_otlp
+from graphtape.formats.otlp.receiving import import_traces
 from graphtape.formats.otlp.writing import write_otlp
 from graphtape.store.importing import Imported
 from graphtape.store.preparing import Prepared, prepare
@@ -97,7 +98,7 @@ def import_files(
                 raise GraphtapeError(f"it is not {_FORMATS}")
     with _explained("can't import the events"):
         found.runs += map(prepare, runs_in(found.lines))
-    return store.add_prepared(found.runs) + _merge(store, found.trace_parts)
+    return store.add_prepared(found.runs) + import_traces(store, found.trace_parts)
 
 
 def _read_folder(found: _Found, folder: Path, skipped: Callable[[Path], None]) -> None:
@@ -123,20 +124,6 @@ def _files_in(folder: Path) -> Iterator[Path]:
             yield path
         elif path.is_dir() and not path.is_symlink():
             yield from _files_in(path)
-
-
-def _merge(store: Store, parts: list[Prepared]) -> list[Imported]:
-    def size(run_id: str) -> tuple[int, float | None] | None:
-        try:
-            run = store.run(run_id)
-        except NotFoundError:
-            return None
-        return run.span_count, run.duration_ms
-
-    before = {part.batch.run: size(part.batch.run) for part in parts}
-    if parts:
-        store.merge(parts)
-    return [Imported(run_id, size(run_id) != was) for run_id, was in before.items()]
 
 
 def exporter_for(format: str | None, output: Path | None) -> Exporter:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from graphtape.model.events import Begin, Event
 from graphtape.model.span import Span
-from graphtape.model.traced_graphs import TRACED, WITHIN, settle_graphs
+from graphtape.model.traced_graphs import EXACT, STATED, TRACED, WITHIN, settle_graphs
 
 AWAITED = "awaited"
 """The id of the span that stands in for a root that has not arrived."""
@@ -56,10 +56,10 @@ def settle(spans: list[Span]) -> list[Span]:
     if any(WITHIN in span.facts or span.kind == "node" for span in spans):
         outer_first, children = _walk(settle_graphs(outer_first, children))
     for span in reversed(outer_first):
-        if span.id in children and span.facts[TRACED] != "exact":
+        if span.id in children and span.facts[TRACED] != EXACT:
             if span.status == "error":
                 _find_origin(span, children[span.id])
-            if span.kind == "model":
+            if span.kind == "model" and span.facts[TRACED] != STATED:
                 _count_once(span, children[span.id])
     spans = [root, *sorted(outer_first[1:], key=lambda span: span.start_ms)]
     _link_rerankers([span for span in spans if span.kind == "retriever"])

@@ -6,6 +6,7 @@ The fact `traced` says what a span seemed to be by itself:
 - `inner`: a LangChain runnable inside a node, which is plumbing unless it is a subgraph.
 - `wrapper`: a second span that OpenLLMetry makes for each call of a graph.
 - `reranker`: a retriever that was given the documents of others.
+- `stated`: from a file of events, which gives kinds and statuses outright, but no steps.
 - `exact`: exported by graphtape, with nothing left to work out.
 """
 
@@ -21,6 +22,9 @@ from graphtape.model.span import Span, SpanNote
 TRACED = "traced"
 WITHIN = "within"
 """A fact: a number that a node's attempts share with everything inside them."""
+CLUES = (WITHIN, "writes", "names")
+"""Facts that only this module reads: with the keys of a node's update, and a router's result."""
+STATED, EXACT = "stated", "exact"
 
 Children = Mapping[str | None, list[Span]]
 
@@ -36,9 +40,12 @@ def settle_graphs(outer_first: list[Span], children: Children) -> list[Span]:
             span.facts.pop("step", None)
     for span in reversed(outer_first):
         nodes = [child for child in children.get(span.id, ()) if child.kind == "node"]
-        if nodes and span.kind in ("agent", "chain") and span.facts[TRACED] != "exact":
-            _settle_graph(span, nodes, children)
-        elif span.facts[TRACED] == "wrapper":
+        role = span.facts[TRACED]
+        if nodes and role != EXACT and span.kind in ("agent", "chain"):
+            _number(span, nodes, children)
+            if role != STATED:
+                _make_graph(span, nodes)
+        elif role == "wrapper":
             _absorb(span, children.get(span.id, []))
 
     shown = outer_first[:1]
@@ -64,8 +71,7 @@ def _absorb(wrapper: Span, inside: list[Span]) -> None:
         graph.facts[TRACED] = "inner"
 
 
-def _settle_graph(graph: Span, nodes: list[Span], children: Children) -> None:
-    graph.kind, graph.facts[TRACED] = "agent", "span"
+def _number(graph: Span, nodes: list[Span], children: Children) -> None:
     attempts: Counter[object] = Counter()
     steps: dict[int, dict[object, Span]] = {}
     for node in nodes:
@@ -78,6 +84,9 @@ def _settle_graph(graph: Span, nodes: list[Span], children: Children) -> None:
     if steps:
         _add_steps(graph, {step: [*steps[step].values()] for step in sorted(steps)}, children)
 
+
+def _make_graph(graph: Span, nodes: list[Span]) -> None:
+    graph.kind, graph.facts[TRACED] = "agent", "span"
     # The outermost graph swallows the pause, and reports that it succeeded.
     paused = [node for node in nodes if node.status == "paused"]
     if paused and graph.status == "ok":

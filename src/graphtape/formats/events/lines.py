@@ -119,7 +119,8 @@ def _line(number: int, fields: Any) -> Line:
     if not isinstance(fields, dict):
         raise GraphtapeError(f"line {number} is not an object")
     try:
-        line = msgspec.convert({key: fields[key] for key in fields.keys() & _KNOWN}, Line)
+        known = {key: fields[key] for key in fields.keys() & _KNOWN}
+        line = msgspec.convert(known, Line, strict=False)
         line.identity = json.dumps(fields, sort_keys=True)
     except (ValueError, RecursionError) as error:
         raise GraphtapeError(f"line {number} is not an event: {error}") from None

@@ -1,7 +1,7 @@
 """Pairs up a session's lines into spans and runs."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,7 @@ from graphtape.formats.events.lines import Line
 from graphtape.formats.otlp.attributes import present
 from graphtape.formats.otlp.langgraph import thread_key
 from graphtape.model.events import Begin, End, Event, Facts, Note
-from graphtape.model.traced_graphs import TRACED
+from graphtape.model.traced_graphs import STATED, TRACED
 from graphtape.store.preparing import ForeignRun
 
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
@@ -68,6 +68,8 @@ class _Session:
     def __init__(self, id: str | None) -> None:
         self._id = id
         self._runs: list[ForeignRun] = []
+        self._begun: Counter[object] = Counter()
+        """Keeps apart the ids of runs that begin alike."""
         self._agents: dict[str, list[_Span]] = defaultdict(list)
         """Those that are open, by `agent_id`."""
         self._calls: dict[object, list[_Span]] = defaultdict(list)
@@ -97,13 +99,15 @@ class _Session:
         if parent is None:
             id = line.fw_graphtape_run or ""
             if not _RUN_ID.fullmatch(id) or self._named.get(("run", id)):
-                id = xxh3_128_hexdigest(f"{how.name!r} {line.identity}".encode(errors="replace"))
+                source = (self._id, how.name, at, line.fw_run_id)
+                self._begun[source] += 1
+                id = xxh3_128_hexdigest(ascii((source, self._begun[source])).encode())
             run = ForeignRun(id, None if self._id == id else self._id, [])
             self._runs.append(run)
             how.facts.update(present(environment=line.environment))
         else:
             run = parent.run
-        facts, above = how.facts | {TRACED: "span"}, parent.begin.span if parent else None
+        facts, above = how.facts | {TRACED: STATED}, parent.begin.span if parent else None
         # An export's own facts name spans by their ids.
         is_own = line.fw_graphtape_run == run.id and line.fw_run_id is not None
         id = str(line.fw_run_id) if is_own else f"line-{len(run.events)}"

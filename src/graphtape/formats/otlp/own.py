@@ -11,7 +11,7 @@ from graphtape.formats.otlp.draft import Draft
 from graphtape.formats.otlp.messages import from_genai
 from graphtape.formats.otlp.wire import WireSpan
 from graphtape.model.events import Kind, Status
-from graphtape.model.traced_graphs import TRACED
+from graphtape.model.traced_graphs import CLUES, EXACT, TRACED
 
 SPAN, NOTE = "graphtape.span", "graphtape.note"
 """Attributes that hold JSON: of a span, and of one of its events."""
@@ -43,7 +43,8 @@ def _read(span: WireSpan) -> Draft:
     attributes = span.attributes
     own = msgspec.convert(json.loads(attributes[SPAN]), _Span)
     status = "crashed" if own.status == "running" else own.status
-    draft = Draft(own.kind, own.name, own.facts | {TRACED: "exact"}, [], status, given=own.content)
+    facts = {key: own.facts[key] for key in own.facts if key not in CLUES} | {TRACED: EXACT}
+    draft = Draft(own.kind, own.name, facts, [], status, given=own.content)
     draft.session = take_text(attributes, "gen_ai.conversation.id")
     for key, as_tool in (("input", "arguments"), ("output", "result")):
         if (text := take(attributes, f"{key}.value", f"gen_ai.tool.call.{as_tool}")) is not None:

@@ -1,15 +1,19 @@
-"""Stores the spans of one request, and says which it refused."""
+"""Stores spans from requests and files, which may add to traces that are stored already."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from graphtape.errors import GraphtapeError
+from graphtape.analysis.run import Run
+from graphtape.errors import GraphtapeError, NotFoundError
 from graphtape.formats.compression import TooLargeError
 from graphtape.formats.otlp.reading import Traces, given_up
 from graphtape.formats.otlp.wire import WireSpan
 from graphtape.model.traced import AWAITED
+from graphtape.model.traced_graphs import EXACT, TRACED
 from graphtape.store.filters import Filters
+from graphtape.store.importing import Imported
 from graphtape.store.preparing import ForeignRun, Prepared, prepare_part
 from graphtape.store.store import Store
 
@@ -40,6 +44,27 @@ def translate(spans: Iterable[WireSpan]) -> Translated:
         except GraphtapeError as error:
             rejected, reason = rejected + len(trace.span_ids), reason or str(error)
     return Translated(parts, rejected, reason)
+
+
+def import_traces(store: Store, parts: list[Prepared]) -> list[Imported]:
+    def stored(run_id: str) -> Run | None:
+        with suppress(NotFoundError):
+            return store.run(run_id)
+        return None
+
+    def extent(run: Run | None) -> object:
+        return run and (run.span_count, run.duration_ms)
+
+    def is_copy(part: Prepared) -> bool:
+        """An export of a run whose original is here."""
+        run = before[part.batch.run]
+        is_export = part.batch.events[0].facts.get(TRACED) == EXACT
+        return is_export and run is not None and run.spans[0].facts.get(TRACED) != EXACT
+
+    before = {part.batch.run: stored(part.batch.run) for part in parts}
+    if new := [part for part in parts if not is_copy(part)]:
+        store.merge(new)
+    return [Imported(id, extent(stored(id)) != extent(run)) for id, run in before.items()]
 
 
 def give_up_on_roots(store: Store) -> None:
