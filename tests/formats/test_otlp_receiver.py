@@ -8,8 +8,8 @@ import pytest
 import zstandard
 
 import graphtape
-from graphtape.formats.otlp.receiving import MAX_SPANS
 from graphtape.formats.otlp.json_encoding import decode_request
+from graphtape.formats.otlp.receiving import MAX_SPANS
 from graphtape.formats.otlp.writing import requests
 from graphtape.server.otlp import MAX_BODY
 from support.processes import cli, program, run
