@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xxhash import xxh64_hexdigest
 
 from graphtape.analysis.run import Run
-from graphtape.formats.tape import write_tape
+from graphtape.formats.tape import plain_tape
 from graphtape.shipping.client import Client, ServerError
 from graphtape.shipping.delivery import Delivery
 from graphtape.store.filters import Filters
@@ -59,7 +59,7 @@ def _requests(store: Store, runs: list[Run]) -> Iterator[list[Frame]]:
             if size >= _REQUEST_BYTES:
                 yield frames
                 frames, size = [], 0
-            tape = write_tape(store, *session[start : start + _RUNS_TOGETHER])
+            tape = plain_tape(store, *session[start : start + _RUNS_TOGETHER])
             frames += _frames_in(tape, len(HEADER))
             size += len(tape)
     yield frames
