@@ -2,12 +2,10 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-import graphtape
-from graphtape.analysis.retrieval.funnel import funnel_of
-from graphtape.analysis.retrieval.funnel_json import funnel_json
 from support.graphs import builder_of, thread
 from support.models import Scripted
 from support.retrieval import ANSWER, QUESTION, Fixed, Rag, column, documents, joined
+from support.stored import last
 
 pytestmark = pytest.mark.usefixtures("instrumented")
 
@@ -29,8 +27,7 @@ def resumed(*nodes):
     graph = builder.compile(checkpointer=InMemorySaver())
     graph.invoke({"question": QUESTION}, thread())
     graph.invoke(Command(resume="yes"), thread())
-    later, earlier = graphtape.runs()
-    return funnel_json(funnel_of(later.spans, earlier.spans))
+    return last()["retrieval"]
 
 
 @pytest.mark.parametrize("nodes", [(retrieve, approve, generate), (retrieve, generate, approve)])

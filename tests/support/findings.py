@@ -4,7 +4,6 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
 import graphtape
-from graphtape.analysis.findings.checks import findings_of
 from support.models import Scripted, calls
 
 ASK = {"messages": [("user", "Where is my order?")]}
@@ -26,12 +25,12 @@ def asking(*requests):
 
 
 def kinds(run="last"):
-    return [finding.kind for finding in findings_of(graphtape.load(run).spans)]
+    return [finding.kind for finding in graphtape.load(run).findings]
 
 
 def only(kind):
     """The newest run's one finding, and the span that it names."""
     run = graphtape.load("last")
-    [finding] = findings_of(run.spans)
+    [finding] = run.findings
     assert finding.kind == kind
     return finding, next(span for span in run.spans if span.id == finding.span_id)

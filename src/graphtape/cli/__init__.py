@@ -9,17 +9,19 @@ from typing import Annotated
 import typer
 
 import graphtape
+from graphtape.cli.render.progress import progress_shown
+from graphtape.cli.render.terminal import say
 from graphtape.errors import GraphtapeError, UsageError
 
 # In the order of the help. Each is the function of its own module in `commands`.
 _COMMANDS = (
-    "demo", "record", "list", "show", "sessions", "view", "replay", "diff", "import", "export",
-    "delete", "serve", "push", "github", "doctor",
+    "demo", "record", "list", "show", "sessions", "search", "stats", "errors", "waiting", "sql",
+    "view", "replay", "diff", "import", "export", "delete", "serve", "push", "github", "doctor",
 )  # fmt: skip
 _FUNCTIONS = {"list": "list_runs", "import": "import_files"}
 
 
-def _app(arguments: list[str]) -> typer.Typer:
+def app_for(arguments: list[str]) -> typer.Typer:
     """Typer takes a while over each command, so it is given only the one that was asked for."""
     app = typer.Typer(
         help="A flight recorder for LangGraph agents.",
@@ -59,13 +61,12 @@ def main() -> None:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     try:
         try:
-            _app(sys.argv[1:])(prog_name="graphtape")
+            with progress_shown():
+                app_for(sys.argv[1:])(prog_name="graphtape")
         finally:
             gc.freeze()
             sys.stdout.flush()
     except GraphtapeError as error:
-        from graphtape.cli.render.terminal import say
-
         say(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except OSError as error:

@@ -12,5 +12,3 @@ LimitOption = Annotated[
     int | None,
     typer.Option(min=0, metavar="N", help="At most this many. Default: 50, or all with --json."),
 ]
-
-DEFAULT_LIMIT = 50

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from graphtape.cli.options import RUN_HELP
-from graphtape.errors import GraphtapeError, UsageError
+from graphtape.errors import GraphtapeError, NotFoundError, UsageError
 
 
 def delete(
@@ -14,10 +14,11 @@ def delete(
         str | None, typer.Option(metavar="AGE", help="Runs that began before this, such as 30d.")
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print what was erased, as JSON.")] = False,
 ) -> None:
     """Erase runs and their content from the disk."""
     from graphtape.cli.render.figures import counted
-    from graphtape.cli.render.terminal import say
+    from graphtape.cli.render.terminal import print_json, say
     from graphtape.store.filters import Filters
     from graphtape.store.reading import open_store
 
@@ -25,21 +26,26 @@ def delete(
         raise UsageError("give exactly one of RUN, --session and --older-than")
     store = open_store()
     if run is not None:
-        chosen = [store.run(run)]
-    elif session is not None:
-        chosen = store.runs(Filters(session=store.session(session).id))
+        one = store.run(run)
+        chosen, what = [one.id], f"run {one.id[:8]}"
     else:
-        chosen = store.runs(Filters(until=older_than))
-    if not chosen:
-        say("no runs are that old")
-        return
+        filters = Filters(until=older_than) if session is None else Filters(session=session)
+        chosen = store.run_ids(filters)
+        what = counted(len(chosen), "run")
+        if not chosen and session is not None:
+            raise NotFoundError(f"no session {session!r} in {store.location}")
+        if chosen and older_than is not None:
+            waiting = store.waiting(filters, 0)["total"]
+            what += f", {waiting:,} of them still waiting for a human" if waiting else ""
 
-    what = f"run {chosen[0].id[:8]}" if run else counted(len(chosen), "run")
-    if not yes:
+    if chosen and not yes:
         if not sys.stdin.isatty():
             raise GraphtapeError(f"nothing was deleted: pass --yes to erase {what}")
         typer.confirm(f"Erase {what}? This can't be undone.", abort=True, err=True)
-    store.delete([each.id for each in chosen])
-    say(f"erased {what}")
-    if run is not None and store.runs(Filters(session=chosen[0].session_id), 1):
+    if chosen:
+        store.delete(chosen)
+    say(f"erased {what}" if chosen else "no runs are that old")
+    if json:
+        print_json({"deleted": len(chosen), "runs": chosen})
+    if run is not None and store.runs(Filters(session=one.session_id), 1):
         say("other runs of its session keep the history that they saw; --session erases them all")

@@ -1,50 +1,28 @@
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
+from graphtape.cli.filter_options import takes_filters
+from graphtape.cli.options import JsonOption, LimitOption
 
-from graphtape.cli.options import DEFAULT_LIMIT, JsonOption, LimitOption
+if TYPE_CHECKING:
+    from graphtape.store.filters import Filters
 
 
-def list_runs(
-    status: Annotated[
-        str | None, typer.Option(help="running, ok, error, paused, cancelled or crashed.")
-    ] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID")] = None,
-    agent: Annotated[str | None, typer.Option(metavar="NAME")] = None,
-    environment: Annotated[str | None, typer.Option(metavar="NAME")] = None,
-    search: Annotated[
-        str | None, typer.Option(help="Text in the agent's name, question or answer.")
-    ] = None,
-    since: Annotated[str | None, typer.Option(help="An age such as 2h, or a date.")] = None,
-    limit: LimitOption = None,
-    json: JsonOption = False,
-) -> None:
+@takes_filters()
+def list_runs(filters: "Filters", limit: LimitOption = None, json: JsonOption = False) -> None:
     """List runs, newest first."""
     from graphtape.cli.render.tables import run_table
-    from graphtape.cli.render.terminal import print_json, print_lines, say
-    from graphtape.store.filters import Filters
+    from graphtape.cli.render.terminal import print_json, print_lines
+    from graphtape.cli.replies import Page, say_none
     from graphtape.store.reading import open_store
 
-    store = open_store()
-    filters = Filters(
-        status=status,
-        session=session,
-        agent=agent,
-        environment=environment,
-        search=search,
-        since=since,
-    )
+    store, page = open_store(), Page(limit, json)
+    runs = store.runs(filters, page.wanted)
     if json:
-        runs = store.runs(filters, limit)[::-1]
+        runs.reverse()
         # Popping lets each run's spans go once it has been read.
         print_json([runs.pop().to_dict(spans=False) for _ in range(len(runs))])
-        return
-    runs = store.runs(filters, DEFAULT_LIMIT + 1 if limit is None else limit)
-    if runs:
-        print_lines(run_table(runs[: limit or DEFAULT_LIMIT]))
-    elif filters == Filters() and limit != 0:
-        say(f"no runs in {store.directory}. Record some: graphtape record -- python agent.py")
+    elif runs:
+        print_lines(run_table(runs[: page.shown]))
+        page.say_if_more(len(runs), "newest")
     else:
-        say("no runs match")
-    if limit is None and len(runs) > DEFAULT_LIMIT:
-        say(f"these are the newest {DEFAULT_LIMIT}; --limit shows more")
+        say_none(store, "no runs match")

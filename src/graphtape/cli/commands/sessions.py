@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from graphtape.cli.options import DEFAULT_LIMIT, JsonOption, LimitOption
+from graphtape.cli.options import JsonOption, LimitOption
 
 
 def sessions(
@@ -13,9 +13,10 @@ def sessions(
     """List sessions, or show one."""
     from graphtape.cli.render.tables import run_table, session_table
     from graphtape.cli.render.terminal import print_json, print_lines, say
+    from graphtape.cli.replies import Page
     from graphtape.store.reading import open_store
 
-    store = open_store()
+    store, page = open_store(), Page(limit, json)
     if id is not None:
         session = store.session(id)
         if json:
@@ -23,8 +24,9 @@ def sessions(
         else:
             print_lines([*session_table([session]), [], *run_table(session.runs)])
     elif json:
-        print_json([session.to_dict() for session in store.sessions(limit)])
-    elif found := store.sessions(DEFAULT_LIMIT if limit is None else limit):
-        print_lines(session_table(found))
+        print_json([session.to_dict() for session in store.sessions(page.wanted)])
+    elif found := store.sessions(page.wanted):
+        print_lines(session_table(found[: page.shown]))
+        page.say_if_more(len(found), "latest")
     else:
-        say(f"no sessions in {store.directory}")
+        say(f"no sessions in {store.location}")

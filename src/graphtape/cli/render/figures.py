@@ -1,10 +1,13 @@
 """Times, counts, costs and statuses as short text."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from math import ceil
 
 from graphtape.cli.render.terminal import Part
 
 UNKNOWN = "–"
+_PERIODS = ((86_400_000, "day"), (3_600_000, "hour"), (60_000, "minute"), (1, "millisecond"))
 _STATUS = {
     "ok": ("✓", "green"),
     "error": ("✗", "red"),
@@ -53,6 +56,34 @@ def when(moment: datetime) -> str:
     local = moment.astimezone()
     today = local.date() == datetime.now().astimezone().date()
     return local.strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M")
+
+
+def amount(count: int | None) -> str:
+    """Short enough for a column."""
+    if count is None:
+        return UNKNOWN
+    if count < 1_000_000:
+        return f"{count:,}"
+    return f"{count / 1e6:.1f}M" if count < 999_950_000 else f"{count / 1e9:,.1f}B"
+
+
+def share(fraction: float | None) -> str:
+    if fraction is None:
+        return UNKNOWN
+    if fraction in (0, 1):
+        return f"{fraction:.0%}"
+    return "<0.1%" if fraction < 0.001 else f"{min(fraction, 0.999):.1%}"
+
+
+def period(ms: int) -> str:
+    size, unit = next(each for each in _PERIODS if ms % each[0] == 0)
+    return counted(ms // size, unit)
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """Only zero is a dot, so that a rare event shows beside common ones."""
+    highest = max(values, default=0)
+    return "".join("·▁▂▃▄▅▆▇█"[ceil(value / highest * 8) if value else 0] for value in values)
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from graphtape.analysis.retrieval.documents import Document, Retrieval
 from graphtape.analysis.retrieval.funnel import Funnel
 from graphtape.analysis.text import describe
 from graphtape.cli.render.figures import counted
-from graphtape.cli.render.terminal import Line, Part, cells, fit, width
+from graphtape.cli.render.terminal import Line, Part, cells, fit, fitted
 
 _NAME = 36
 _EDGES = 12
@@ -20,12 +20,12 @@ def funnel_lines(funnel: Funnel) -> Iterator[Line]:
     for retrieval in funnel.retrievals:
         if retrieval.documents is not None:
             yield []
-            yield from map(_fitted, _retrieval(funnel, retrieval))
+            yield from map(fitted, _retrieval(funnel, retrieval))
     if funnel.answer and funnel.unsourced:
         yield []
         yield [("  No source found for (lexical estimate):", "yellow")]
         for start, end in funnel.unsourced:
-            yield _fitted([(f"    {describe(funnel.answer.text[start:end])}", "")])
+            yield fitted([(f"    {describe(funnel.answer.text[start:end])}", "")])
     yield []
     for caveat in wording.caveats(funnel):
         yield [(f"  {caveat}", "dim")]
@@ -65,12 +65,3 @@ def _details(document: Document) -> Iterator[str]:
         call, more = document.prompts[0], len(document.prompts) - 1
         others = f" and {counted(more, 'later call')}" if more else ""
         yield f"{wording.extent_text(document)} {wording.call_name(call)} (span {call.id}){others}"
-
-
-def _fitted(parts: list[Part]) -> Line:
-    room, fitted = width(), []
-    for text, style in parts:
-        if room > 1:
-            fitted.append((fit(text, room), style))
-            room -= cells(fitted[-1][0])
-    return fitted

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator
 
-from graphtape.analysis.findings.checks import findings_of
 from graphtape.analysis.run import Run
 from graphtape.analysis.summarize import node_around, responsible_span
 from graphtape.cli.render import figures
@@ -18,7 +17,7 @@ from graphtape.model.span import Span
 def run_page(run: Run) -> Iterator[Line]:
     yield from _header(run)
     yield []
-    if findings := findings_of(run.spans):
+    if findings := run.findings:
         yield from finding_lines(findings)
         yield []
     yield from tree_lines(run, {finding.span_id for finding in findings})

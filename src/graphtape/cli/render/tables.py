@@ -1,14 +1,15 @@
-"""Runs and sessions as tables."""
+"""Runs, sessions and pauses as tables."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from graphtape.analysis.session import Session
 from graphtape.cli.render import figures
+from graphtape.cli.render.grid import Grid
 from graphtape.cli.render.terminal import Line, Part, cells, fit, width
 from graphtape.model.summary import Summary
 
-_RIGHT_ALIGNED = {"TIME", "TOKENS", "COST", "RUNS", "ACTIVE", "PAUSED"}
-_GAP = 2
+_RIGHT_ALIGNED = {"TIME", "TOKENS", "COST", "RUNS", "ACTIVE", "PAUSED", "WAITING"}
 _NARROWEST_TEXT = 40
 
 
@@ -17,7 +18,7 @@ def run_table(runs: Sequence[Summary]) -> Iterator[Line]:
     rows = [
         [
             (run.id[:8], "bold"),
-            run_status(run),
+            _with_findings(run),
             (fit(run.name, 24), ""),
             (figures.when(run.started_at), "dim"),
             (figures.duration(run.duration_ms), ""),
@@ -47,9 +48,36 @@ def session_table(sessions: Sequence[Session]) -> Iterator[Line]:
     return _table(headings, rows, "FIRST QUESTION", questions)
 
 
+def pause_table(pauses: Sequence[dict[str, Any]]) -> Iterator[Line]:
+    rows = [
+        [
+            (pause["run"]["id"][:8], "bold"),
+            (figures.duration(pause["age_ms"]), "yellow"),
+            (fit(pause["run"]["name"], 20), ""),
+            (fit(pause["node"] or figures.UNKNOWN, 20), ""),
+            (fit(pause["run"]["session_id"], 36), "dim"),
+        ]
+        for pause in pauses
+    ]
+    questions = [(_asked(pause), "") for pause in pauses]
+    return _table(["RUN", "WAITING", "AGENT", "NODE", "SESSION"], rows, "QUESTION", questions)
+
+
+def _asked(pause: dict[str, Any]) -> str:
+    count = len(pause["interrupts"])
+    return (f"(1 of {count}) " if count > 1 else "") + (pause["question"] or "")
+
+
 def run_status(run: Summary) -> Part:
     text, style = figures.status(run.status)
     return (f"{text}, resumed", "dim") if run.resumed_by else (text, style)
+
+
+def _with_findings(run: Summary) -> Part:
+    text, style = run_status(run)
+    if run.finding_kinds and run.status != "crashed":
+        return f"{text} !", "yellow" if run.status == "ok" else style
+    return text, style
 
 
 def _exchange(run: Summary) -> tuple[str, str]:
@@ -61,22 +89,12 @@ def _table(
     headings: list[str], rows: list[list[Part]], text_heading: str, texts: list[tuple[str, str]]
 ) -> Iterator[Line]:
     """The text takes the last column, or on a narrow terminal a line of its own."""
-    heading_row = [(heading, "dim") for heading in headings]
-    widths = [max(cells(row[i][0]) for row in [heading_row, *rows]) for i in range(len(headings))]
-    room = width() - sum(widths) - _GAP * len(widths)
+    grid = Grid(headings, rows, [i for i, name in enumerate(headings) if name in _RIGHT_ALIGNED])
+    room = width() - grid.width
     beside = room >= _NARROWEST_TEXT
-
-    def aligned(row: list[Part]) -> list[Part]:
-        parts = []
-        for heading, size, (text, style) in zip(headings, widths, row, strict=True):
-            padding = " " * (size - cells(text))
-            padded = padding + text if heading in _RIGHT_ALIGNED else text + padding
-            parts += [(padded, style), (" " * _GAP, "")]
-        return parts
-
-    yield [*aligned(heading_row), (text_heading if beside else "", "dim")]
+    yield [*grid.line(grid.heading), (text_heading if beside else "", "dim")]
     for row, text in zip(rows, texts, strict=True):
-        yield aligned(row) + (_sharing(*text, room) if beside else [])
+        yield grid.line(row) + (_sharing(*text, room) if beside else [])
         if not beside and any(text):
             yield [("  ", ""), *_sharing(*text, width() - 2)]
 

@@ -16,7 +16,7 @@ Line = Sequence[Part]
 
 _STYLES = {
     "bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "blue": "34",
-    "magenta": "35", "cyan": "36",
+    "magenta": "35", "cyan": "36", "hit": "1;33",
 }  # fmt: skip
 # Control characters, marks that reorder a line, and lone surrogates.
 _ACTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -39,6 +39,16 @@ def fit(text: str, room: int) -> str:
     """Shortens text to `room` columns."""
     text = inert(text)
     return text if cell_len(text) <= room else set_cell_size(text, max(room - 1, 0)).rstrip() + "…"
+
+
+def fitted(parts: Line) -> Line:
+    """Shortens a line to the terminal's width."""
+    room, kept = width(), []
+    for text, style in parts:
+        if room > 1:
+            kept.append((fit(text, room), style))
+            room -= cells(kept[-1][0])
+    return kept
 
 
 def wrapped(text: str, room: int) -> list[str]:

@@ -1,0 +1,26 @@
+from typing import TYPE_CHECKING
+
+from graphtape.cli.filter_options import takes_filters
+from graphtape.cli.options import JsonOption, LimitOption
+
+if TYPE_CHECKING:
+    from graphtape.store.filters import Filters
+
+
+@takes_filters()
+def errors(filters: "Filters", limit: LimitOption = None, json: JsonOption = False) -> None:
+    """Group exceptions by class and origin, the most frequent first."""
+    from graphtape.cli.render.error_groups import error_lines
+    from graphtape.cli.render.terminal import print_json, print_lines
+    from graphtape.cli.replies import Page, say_none
+    from graphtape.store.reading import open_store
+
+    store, page = open_store(), Page(limit, json)
+    groups = store.errors(filters, page.wanted)
+    if json:
+        print_json(groups)
+    elif groups:
+        print_lines(error_lines(groups[: page.shown]))
+        page.say_if_more(len(groups), "most frequent")
+    else:
+        say_none(store, "no errors")

@@ -1,0 +1,26 @@
+from typing import TYPE_CHECKING
+
+from graphtape.cli.filter_options import takes_filters
+from graphtape.cli.options import JsonOption, LimitOption
+
+if TYPE_CHECKING:
+    from graphtape.store.filters import Filters
+
+
+@takes_filters(without=("status",))
+def waiting(filters: "Filters", limit: LimitOption = None, json: JsonOption = False) -> None:
+    """List the pauses that nobody has answered, oldest first."""
+    from graphtape.cli.render.tables import pause_table
+    from graphtape.cli.render.terminal import print_json, print_lines
+    from graphtape.cli.replies import Page, say_none
+    from graphtape.store.reading import open_store
+
+    store, page = open_store(), Page(limit, json)
+    found = store.waiting(filters, page.shown)
+    if json:
+        print_json(found)
+    elif found["total"]:
+        print_lines(pause_table(found["pauses"]))
+        page.say_if_more(found["total"], "oldest")
+    else:
+        say_none(store, "nothing is waiting")

@@ -1,0 +1,38 @@
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import graphtape
+from support.processes import cli, cli_json, environment
+
+# The real command, in steps small enough that a short tape is a long job.
+SLOW_STEPS = """
+from graphtape.cli import main
+from graphtape.cli.render import progress
+from graphtape.store import ingest
+ingest.STEP_BYTES, progress._QUIET_SECONDS = 200, 0
+main()
+"""
+RUNS = 1500
+
+
+def test_a_short_ingest_says_nothing():
+    graphtape.span("work")(lambda: None)()
+    assert cli("list").stderr == ""
+
+
+@pytest.mark.slow
+def test_a_long_ingest_shows_progress_and_loses_nothing_to_ctrl_c():
+    for n in range(RUNS):
+        with graphtape.span("work", input=n):
+            pass
+    command = [sys.executable, "-c", SLOW_STEPS, "stats"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as process:
+        assert process.stderr.readline().startswith("graphtape: reading tapes: 0%, about")
+        process.send_signal(signal.SIGINT)
+        said = process.stderr.read()
+    assert process.returncode == 130
+    assert said.startswith("graphtape: stopped reading tapes.") and said.count("\n") == 1
+    assert cli_json("stats")["totals"]["count"] == RUNS

@@ -1,0 +1,24 @@
+"""Runs a command in this process, which is quicker than starting one."""
+
+import json
+
+from typer.testing import CliRunner
+
+from graphtape.cli import app_for
+
+
+def command(*arguments, columns=160, input=None):
+    """graphtape's own errors are raised, and not printed."""
+    env = {"COLUMNS": str(columns)}
+    app = app_for(list(arguments))
+    done = CliRunner().invoke(app, arguments, input, env, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done
+
+
+def printed(*arguments, **options):
+    return command(*arguments, **options).stdout
+
+
+def answer(name, *arguments):
+    return json.loads(printed(name, "--json", *arguments))
