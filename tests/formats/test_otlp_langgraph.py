@@ -97,9 +97,7 @@ def test_other_graphs_look_as_recorded(instrumentor, program):
     assert (run["status"], run["outcome"]) == (expected["status"], expected["outcome"])
 
 
-@pytest.mark.parametrize(
-    "instrumentor", ["OpenInference", pytest.param("OpenLLMetry", marks=pytest.mark.xfail)]
-)
+@each_instrumentor
 def test_spans_in_any_order_and_twice_make_the_same_runs(instrumentor):
     with another_store():
         expected = received(instrumentor, go_shopping)

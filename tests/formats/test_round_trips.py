@@ -76,7 +76,7 @@ def test_importing_an_export_where_it_came_from_changes_nothing(format, instrume
     assert [run.to_dict() for run in graphtape.runs()] == before
 
 
-@pytest.mark.parametrize("format", ["otlp", "events"])
+@pytest.mark.parametrize("format", ["otlp", "events", "tape"])
 def test_a_trace_without_its_root_can_be_exported(format):
     receive(wire_span(2, 1))
     paths = exported(format, graphtape.runs())

@@ -16,15 +16,13 @@ from graphtape.model.events import Begin, Content, End, Event, Note
 from graphtape.model.fold import fold
 from graphtape.model.shapes import check_shapes
 from graphtape.record.output import current_scrubber
-from graphtape.store.archive import Batch
-from graphtape.store.derive import open_spans
+from graphtape.store.archive import IMPORTED, Batch, open_spans
 from graphtape.tape.foreign import ForeignSnapshot, encode_contents
 from graphtape.tape.memory import Memory
 from graphtape.tape.scrub import Scrubber
 from graphtape.tape.values import Values
 from graphtape.tape.wire import pack
 
-IMPORTED = "imported"
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
 _YEAR_9000 = 221_845_392_000_000_000
 _decode_events = msgspec.msgpack.Decoder(list[Event]).decode
