@@ -183,6 +183,7 @@ def test_one_exception_through_five_spans_counts_once_whatever_its_message():
     assert title == f"2 ×  LookupError in tool track  test_questions.py:track  [{tracking['id']}]"
     assert totals.split()[:2] == ["2", "runs"]
     assert [example.split()[-1] for example in examples] == ["ORD-2", "ORD-1"]
+    assert "--limit shows more" in command("errors", "--limit", "0").stderr
     assert len(answer("list", "--error", tracking["id"])) == 2
 
 

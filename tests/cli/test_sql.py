@@ -31,6 +31,7 @@ def test_a_result_is_a_table_or_if_too_wide_a_line_for_each_column():
         "kettle      1     1   NULL",
         "toaster     2     0   NULL",
     ]
+    assert answer("sql", "-- x=1\nSELECT 1 AS n") == [{"n": 1}]
     assert re.search(r"^name +rag$", printed("sql", "SELECT * FROM runs"), re.MULTILINE)
 
 

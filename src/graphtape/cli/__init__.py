@@ -19,6 +19,11 @@ _COMMANDS = (
     "view", "replay", "diff", "import", "export", "delete", "serve", "push", "github", "doctor",
 )  # fmt: skip
 _FUNCTIONS = {"list": "list_runs", "import": "import_files"}
+_SETTINGS = {
+    "record": {"allow_interspersed_args": False},
+    # A query may begin with a `--` comment.
+    "sql": {"ignore_unknown_options": True},
+}
 
 
 def app_for(arguments: list[str]) -> typer.Typer:
@@ -35,7 +40,7 @@ def app_for(arguments: list[str]) -> typer.Typer:
     for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
         function = _FUNCTIONS.get(name, name)
         command = getattr(import_module(f"graphtape.cli.commands.{function}"), function)
-        app.command(name, context_settings={"allow_interspersed_args": name != "record"})(command)
+        app.command(name, context_settings=_SETTINGS.get(name))(command)
     return app
 
 

@@ -14,6 +14,9 @@ class Page:
         is_default = limit is None and not json
         self.shown = default if is_default else limit
         self.wanted = default + 1 if is_default else limit
+        if limit == 0 and not json:
+            # Or it would seem that there are none.
+            self.wanted = 1
 
     def say_if_more(self, found: int, which: str) -> None:
         if self.shown is not None and found > self.shown:

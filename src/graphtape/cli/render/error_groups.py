@@ -9,6 +9,8 @@ from graphtape.cli.render.terminal import Line, fitted
 
 
 def error_lines(groups: list[dict[str, Any]]) -> Iterator[Line]:
+    if not groups:
+        return
     room = max(len(f"{group['count']:,}") for group in groups)
     indent = " " * (room + 4)
     for group in groups:
