@@ -1,6 +1,6 @@
 """Spans a second over OTLP until they can be searched, and the disk that they take, beside MLflow.
 
-    python benchmarks/otlp.py [--mlflow PATH_TO_ITS_COMMAND] [--rounds N]
+    python benchmarks/otlp.py [--mlflow PATH_TO_ITS_COMMAND] [--rounds N] [--lost]
 
 Both servers stay up and take turns, each being sent the same requests over one connection.
 """
@@ -110,8 +110,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mlflow", help="the mlflow command, in an environment of its own")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--lost", action="store_true", help="give every trace a costly finding")
     options = parser.parse_args()
-    traffic, per_round = Traffic(), REQUESTS_PER_ROUND * SPANS_PER_REQUEST
+    traffic, per_round = Traffic(options.lost), REQUESTS_PER_ROUND * SPANS_PER_REQUEST
 
     with tempfile.TemporaryDirectory() as folder:
         servers = [Graphtape(Path(folder, "graphtape"))]

@@ -1,7 +1,7 @@
 """OpenInference traces of a LangGraph agent: 20 spans each, of about 2.5 KB.
 
-The words follow Zipf's law. No text is used twice, although real spans repeat one another, which
-would favour graphtape.
+The words follow Zipf's law. Real spans repeat one another a great deal, which would favour
+graphtape. Here only the top document is used twice: it is in the next prompt, unless it is `lost`.
 """
 
 import json
@@ -18,7 +18,8 @@ _VOCABULARY = 20_000
 
 
 class Traffic:
-    def __init__(self):
+    def __init__(self, lost=False):
+        self._lost, self._context = lost, ""
         self._random = random.Random(1)
         syllables = [a + b for a in "bcdfghlmnprstv" for b in "aeiou"]
         lengths = (1 + (rank > 30) + (rank > 400) + (rank > 5000) for rank in range(_VOCABULARY))
@@ -87,13 +88,14 @@ class Traffic:
         }
 
     def _model(self):
+        context, self._context = self._context, ""
         return "ChatOpenAI", {
             "openinference.span.kind": "LLM",
             "llm.model_name": "gpt-4o-mini",
             "llm.provider": "openai",
             "llm.invocation_parameters": json.dumps({"temperature": 0}),
             "llm.input_messages.0.message.role": "system",
-            "llm.input_messages.0.message.content": self._text(700),
+            "llm.input_messages.0.message.content": context + self._text(700 - len(context)),
             "llm.input_messages.1.message.role": "user",
             "llm.input_messages.1.message.content": self._text(500),
             "llm.output_messages.0.message.role": "assistant",
@@ -117,4 +119,5 @@ class Traffic:
             attributes[f"{document}.id"] = f"doc-{self._random.randrange(10**5)}"
             attributes[f"{document}.score"] = self._random.random()
             attributes[f"{document}.content"] = self._text(400)
+        self._context = "" if self._lost else attributes["retrieval.documents.0.document.content"]
         return "Manuals", attributes

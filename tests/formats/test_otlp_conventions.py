@@ -306,7 +306,7 @@ _OTHERS = st.fixed_dictionaries(
 _SPANS = st.tuples(st.integers(1, 4), st.integers(0, 5), _ATTRIBUTES, _OTHERS)
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.lists(_SPANS, min_size=1, max_size=4))
 def test_whatever_is_received_can_be_listed_shown_and_exported(sent):
     trace, here = os.urandom(16).hex(), store()

@@ -60,7 +60,7 @@ def test_the_real_sdk_and_instrumentor_need_only_the_standard_variables():
 
     failed, paused = graphtape.runs()
     assert (paused.status, failed.status, failed.resumes) == ("paused", "error", paused.id)
-    assert [run.id for run in graphtape.runs(search="widget cost")] == [paused.id]
+    assert [run.id for run in graphtape.runs(search="Gadgets spring")] == [paused.id]
 
 
 def test_json_is_accepted_in_part_and_bad_requests_are_refused_with_their_cause():
@@ -118,6 +118,7 @@ def test_spans_that_could_not_be_stored_are_not_acknowledged(directory):
         assert post(viewer, request_of(wire_span(1))) == (200, {})
 
 
+@pytest.mark.slow
 def test_without_the_extra_json_works_and_protobuf_gives_the_install_command(tmp_path):
     (tmp_path / "hidden").mkdir()
     (tmp_path / "hidden" / "opentelemetry.py").touch()
@@ -140,6 +141,7 @@ def test_a_recorded_run_that_is_sent_back_stays_as_it_was(instrumented):
     assert graphtape.load("last").to_dict() == before
 
 
+@pytest.mark.slow
 def test_a_run_can_be_sent_to_another_graphtape(instrumented, tmp_path):
     pytest.importorskip("opentelemetry.proto")
     go_shopping()

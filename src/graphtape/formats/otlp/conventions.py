@@ -3,6 +3,7 @@
 The result depends on that span alone, so a span that is sent again gives the same events.
 """
 
+from functools import lru_cache
 from typing import Any
 
 from graphtape.formats.otlp import messages
@@ -80,7 +81,8 @@ def read_span(span: WireSpan) -> Draft:
     elif kind == "agent" or (kind == "chain" and lists):
         _read_conversation(draft, attributes, lists)
     attributes.update(lists)
-    _read_status(draft, span)
+    if span.status_code == ERROR or draft.happenings:
+        _read_status(draft, span)
 
     draft.session = take_text(attributes, "session.id", "gen_ai.conversation.id")
     if metadata:
@@ -115,11 +117,18 @@ def _metadata(attributes: Attributes) -> Attributes:
 
 
 def _read_metadata(draft: Draft, metadata: Attributes) -> None:
-    if own := {k: v for k, v in metadata.items() if not k.startswith(FRAMEWORK_METADATA)}:
-        draft.given["metadata"] = own
-    for key in _SESSION_METADATA:
-        if draft.session is None and type(own.get(key)) in (str, int):
-            draft.session = str(own[key])
+    if draft.session is None:
+        ids = (metadata.get(key) for key in _SESSION_METADATA)
+        draft.session = next((str(id) for id in ids if type(id) in (str, int)), None)
+    own = _own_keys(tuple(metadata))
+    # Every span inside a node repeats its graph's thread.
+    if own and (own != ["thread_id"] or "langgraph_node" not in metadata):
+        draft.given["metadata"] = {key: metadata[key] for key in own}
+
+
+@lru_cache(maxsize=256)
+def _own_keys(keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if not key.startswith(FRAMEWORK_METADATA)]
 
 
 def _read_values(draft: Draft, attributes: Attributes, is_traceloop: bool) -> None:
@@ -196,8 +205,6 @@ def _read_conversation(draft: Draft, attributes: Attributes, lists: Lists) -> No
 
 def _read_status(draft: Draft, span: WireSpan) -> None:
     failed = span.status_code == ERROR
-    if not failed and not draft.happenings:
-        return
     raised = next((each for each in draft.happenings[::-1] if each.name == "exception"), None)
     details = dict(raised.attributes) if raised else {}
     kind = take_text(details, "exception.type") or take_text(span.attributes, "error.type")

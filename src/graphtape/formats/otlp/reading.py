@@ -84,7 +84,9 @@ def _check(span: WireSpan) -> None:
         raise GraphtapeError(
             f"span {span.name[:40]!r} needs a trace id of 16 bytes and span ids of 8, not all zero"
         )
-    last = max(span.start_ns, span.end_ns, *(each.at_ns for each in span.happenings))
+    last = span.start_ns | span.end_ns
+    for happening in span.happenings:
+        last |= happening.at_ns
     if not span.start_ns or last > _LAST_NANOSECOND:
         raise GraphtapeError(f"span {span.name[:40]!r} has no start time, or a time out of range")
 
