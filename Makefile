@@ -4,9 +4,10 @@ BIN := .venv/bin
 UV := .venv-tools/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode
 PYTEST_ARGS ?= -q -n auto
+ADAPTERS := src/graphtape/adapters
 
 .PHONY: demo test lint format test-oldest benchmark viewer viewer-check screenshot benchmark-viewer
-.PHONY: benchmark-retrieval test-slow
+.PHONY: benchmark-retrieval test-slow test-frameworks benchmark-frameworks
 
 demo: .venv/installed
 	$(BIN)/graphtape demo
@@ -14,8 +15,24 @@ demo: .venv/installed
 test: lint
 	$(BIN)/pytest $(PYTEST_ARGS)
 
+# pytest exits with 5 when no test has the mark.
 test-slow: .venv/installed
-	$(BIN)/pytest $(PYTEST_ARGS) -m slow
+	$(BIN)/pytest $(PYTEST_ARGS) -m slow || [ $$? = 5 ]
+
+# Each adapter against its real framework. `make -j2` runs the two environments side by side.
+test-frameworks: test-frameworks-shared test-frameworks-crewai
+.PHONY: test-frameworks-shared test-frameworks-crewai
+# The tests start programs, and each would otherwise compile its framework again.
+test-frameworks-shared test-frameworks-crewai: export PYTHONDONTWRITEBYTECODE :=
+
+test-frameworks-shared: .venv-frameworks/installed
+	.venv-frameworks/bin/mypy --cache-dir .venv-frameworks/mypy \
+		$(wildcard $(ADAPTERS)/llama_index/*.py $(ADAPTERS)/pydantic_ai/*.py)
+	.venv-frameworks/bin/pytest -q --disable-warnings $(addprefix tests/frameworks/,llama_index pydantic_ai)
+
+test-frameworks-crewai: .venv-crewai/installed
+	.venv-crewai/bin/mypy --cache-dir .venv-crewai/mypy $(wildcard $(ADAPTERS)/crewai/*.py)
+	.venv-crewai/bin/pytest -q --disable-warnings tests/frameworks/crewai
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -27,12 +44,13 @@ format: .venv/installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-# The oldest supported LangGraph and LangChain, from a wheel rather than the checkout.
+# The tests that depend on the versions of LangGraph and LangChain, against the oldest supported,
+# from a wheel rather than the checkout.
 test-oldest: $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-oldest
 	$(INSTALL) --python .venv-oldest --reinstall-package graphtape . --group test \
 		langgraph==1.2.0 langchain-core==1.4.7
-	.venv-oldest/bin/pytest $(PYTEST_ARGS)
+	.venv-oldest/bin/pytest $(PYTEST_ARGS) $(addprefix tests/,adapters record replay retrieval)
 
 # The peers get an environment of their own, and are never dependencies.
 benchmark: $(UV)
@@ -74,4 +92,9 @@ $(UV):
 .venv/installed: pyproject.toml $(wildcard startup/*.*) | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
 	$(INSTALL) --python .venv --reinstall-package graphtape --editable '.[demo,otlp]' --group dev
+	touch $@
+
+.venv-frameworks/installed .venv-crewai/installed: .venv-%/installed: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-$*
+	$(UV) pip install --quiet --python .venv-$* --reinstall-package graphtape --editable . --group $*
 	touch $@

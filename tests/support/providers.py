@@ -21,7 +21,8 @@ def _chat(body, reply):
     usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
     end = {"index": 0, "finish_reason": "tool_calls" if call else "stop"}
     if not body.get("stream"):
-        return {**about, "choices": [{**end, "message": message}], "usage": usage}
+        choices = [{**end, "message": message}]
+        return {**about, "object": "chat.completion", "choices": choices, "usage": usage}
     deltas = [message] if call else [{"role": "assistant", "content": p} for p in _pieces(reply)]
     chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
     chunks += [{"choices": [{**end, "delta": {}}]}, {"choices": [], "usage": usage}]

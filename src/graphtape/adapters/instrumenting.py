@@ -14,8 +14,11 @@ if TYPE_CHECKING:
 # module just before it first looks for global handlers.
 _ADAPTERS = {
     "langchain": ("graphtape.adapters.langchain.install", "langchain_core.tracers.context"),
+    "llama_index": ("graphtape.adapters.llama_index.install", "llama_index_instrumentation"),
+    "crewai": ("graphtape.adapters.crewai.install", "crewai"),
+    "pydantic_ai": ("graphtape.adapters.pydantic_ai.install", "pydantic_ai"),
 }
-_ALIASES = {"langgraph": "langchain"}
+_ALIASES = {"langgraph": "langchain", "llamaindex": "llama_index"}
 _HTTP_ADAPTER = "graphtape.adapters.http.install"
 _HTTP_MODULES = (
     "httpx",
@@ -42,7 +45,7 @@ def instrument(
 
     It may be called before or after the framework is imported. A second call replaces the options.
     """
-    chosen = _ALIASES.get(framework or "", framework)
+    chosen = framework and _ALIASES.get(framework, framework.replace("-", "_"))
     if chosen is not None and chosen not in _ADAPTERS:
         raise ValueError(f"unknown framework {framework!r}: choose from {', '.join(_ADAPTERS)}")
     names = [include_chains] if isinstance(include_chains, str) else include_chains

@@ -1,9 +1,18 @@
 """The framework versions that are supported. Imports none of them."""
 
 import re
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
-SUPPORTED = {"langchain-core": ((1, 4, 7), (2,)), "langgraph": ((1, 2), (2,))}
+from graphtape.record.guard import warn_once
+
+SUPPORTED: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
+    "langchain-core": ((1, 4, 7), (2,)),
+    "langgraph": ((1, 2), (2,)),
+    "llama-index-core": ((0, 14), (1,)),
+    "crewai": ((1, 15), (2,)),
+    "pydantic-ai-slim": ((2, 85), (3,)),
+}
 """The oldest version, and the first one beyond."""
 
 
@@ -22,3 +31,9 @@ def unsupported(package: str) -> str | None:
         return None
     supported = f"{'.'.join(map(str, oldest))} or later, below {beyond[0]}"
     return f"{package} {installed} is outside the supported range ({supported})"
+
+
+@cache
+def check_version(package: str) -> None:
+    if problem := unsupported(package):
+        warn_once(f"version of {package}", f"{problem}; recording goes on, but may be incomplete")

@@ -41,6 +41,20 @@ def inner_resumes(visits: list[Visit]) -> list[tuple[Visit, Visit]]:
     return pairs
 
 
+def paused_ms(spans: list[Span]) -> float:
+    """The time that a run spent waiting: between a pause and its resume, and for a person."""
+    waits = [
+        (pause.span.end_ms or 0, resume.span.start_ms)
+        for pause, resume in inner_resumes(visits_of(spans))
+    ]
+    waits += [(span.start_ms, span.end_ms or 0) for span in spans if span.facts.get("human")]
+    total = reached = 0.0
+    for start, end in sorted(waits):
+        total += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return total
+
+
 def mark_waiting_scopes(spans: list[Span]) -> None:
     """A paused graph returns normally, but the scopes and chains around it are waiting too."""
     by_id = {span.id: span for span in spans}
@@ -49,13 +63,19 @@ def mark_waiting_scopes(spans: list[Span]) -> None:
         if span.kind != "agent" or span.status != "paused" or span.id in continued:
             continue
         around = [span]
-        while around[-1].parent_id is not None and around[-1].kind != "node":
+        while around[-1].parent_id is not None:
             around.append(by_id[around[-1].parent_id])
-        # A node that called a graph on another thread and carried on is not waiting.
-        if around[-1].kind != "node":
+            if _reports_its_pauses(around[-1]):
+                break
+        else:
             for outer in around:
                 if outer.status == "ok":
                     outer.status = "paused"
+
+
+def _reports_its_pauses(span: Span) -> bool:
+    """A node that called a graph on another thread and carried on is not waiting."""
+    return span.kind == "node" or (span.kind == "agent" and not span.facts.get("scope"))
 
 
 def interrupts_of(span: Span) -> list[dict[str, Any]]:
@@ -74,15 +94,15 @@ def answers_by_span(spans: list[Span], resumer: list[Span]) -> dict[str, dict[st
     for visit in visits:
         resume = following.get(visit.span.id) or first_in_resumer.get(visit.thread)
         if visit.span.status == "paused" and resume is not None and resume.resuming:
-            answers[visit.span.id] = _answers(interrupts_of(visit.span), resume.span.input)
+            answers[visit.span.id] = _answers(interrupts_of(visit.span), resume.span)
     for span in spans:
         if span.id not in answers and span.parent_id in answers:
             answers[span.id] = answers[span.parent_id]
     return answers
 
 
-def _answers(asked: list[dict[str, Any]], input: Any) -> dict[str, Any]:
-    given = input["resume"] if is_command(input) else None
+def _answers(asked: list[dict[str, Any]], resume: Span) -> dict[str, Any]:
+    given = resume.input["resume"] if is_command(resume.input) else resume.get("answers")
     ids = [str(item.get("id")) for item in asked]
     if isinstance(given, dict) and any(id in given for id in ids):
         return given

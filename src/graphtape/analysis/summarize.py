@@ -31,7 +31,6 @@ def summarize(run_id: str, session_id: str, tree: Tree) -> Summary:
     root = spans[0]
     usage, cost_usd = cost.spent(spans)
     question, answer = question_of(spans), answer_of(spans)
-    waits = pauses.inner_resumes(pauses.visits_of(spans))
     return Summary(
         id=run_id,
         session_id=session_id,
@@ -41,7 +40,7 @@ def summarize(run_id: str, session_id: str, tree: Tree) -> Summary:
         recording=root.facts.get("recording"),
         started_us=tree.started_at,
         duration_ms=root.end_ms,
-        paused_ms=sum(resume.span.start_ms - (pause.span.end_ms or 0) for pause, resume in waits),
+        paused_ms=pauses.paused_ms(spans),
         span_count=len(spans),
         usage=usage,
         cost_usd=cost_usd,

@@ -36,17 +36,12 @@ def run_checks() -> Iterator[Check]:
 
 
 def _frameworks() -> Iterator[Check]:
-    for package in SUPPORTED:
-        installed = installed_version(package)
-        if installed is None:
-            yield (
-                "warning",
-                f"{package} is not installed here; is the agent in another environment?",
-            )
-        elif problem := unsupported(package):
-            yield "warning", problem
-        else:
-            yield "ok", f"{package} {installed}"
+    found = {package: version for package in SUPPORTED if (version := installed_version(package))}
+    if not found:
+        yield "warning", "no supported framework is installed; is the agent in another environment?"
+    for package, version in found.items():
+        problem = unsupported(package)
+        yield ("warning", problem) if problem else ("ok", f"{package} {version}")
 
 
 def _recording() -> Iterator[Check]:

@@ -36,16 +36,18 @@ class Topology(TypedDict):
 _TEXTS = (
     "environment", "recording", "model", "provider", "service_tier", "finish_reason", "checkpoint",
     "error_type", "error_origin", "via", "router", "reused", "boundary", "fork", "replays", "sdk",
+    "in_replay",
 )  # fmt: skip
 SHAPES: dict[str, Any] = {
     **dict.fromkeys(_TEXTS, str | None),
     **dict.fromkeys(("attempt", "sends"), Count),
     **dict.fromkeys(("branch", "chunks", "document_count"), Count | None),
-    **dict.fromkeys(("cached", "edit", "resuming", "scope", "served", "task"), bool),
+    **dict.fromkeys(("cached", "edit", "human", "resuming", "scope", "served", "task"), bool),
     "breakpoint": Breakpoint,
     "command": dict[str, Any],
     "interrupt_ids": list[str | None],
     "item": list[Count],
+    "reranks": list[str],
     "status_code": Count,
     "step": Step,
     "targets": list[str],

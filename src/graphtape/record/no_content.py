@@ -7,14 +7,14 @@ _FACTS = frozenset(
         # Numbers and flags
         "attempt", "branch", "cached", "chunks", "document_count", "edit", "resuming", "scope",
         "sends", "step", "asynchronous", "item", "pairs", "partial", "served", "status_code",
-        "task", "ttft_ms", "usage",
+        "human", "task", "ttft_ms", "usage",
         # Names that the author declared
         "as_node", "breakpoint", "environment", "error_type", "model", "provider", "router",
         "targets", "wrote",
         # Words from a fixed set
-        "boundary", "sdk", "finish_reason", "reused", "service_tier", "via",
+        "boundary", "in_replay", "sdk", "finish_reason", "reused", "service_tier", "via",
         # Ids and hashes that graphtape or the framework made
-        "checkpoint", "error_origin", "interrupt_ids", "recording", "replays", "thread",
+        "checkpoint", "error_origin", "interrupt_ids", "recording", "replays", "reranks", "thread",
     }
 )  # fmt: skip
 _CONTENT = frozenset({"topology"})

@@ -3,15 +3,16 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import copy_context
 from functools import wraps
 from types import FrameType, TracebackType
-from typing import Any, ParamSpec, Self, TypeVar, cast, get_args
+from typing import Any, Literal, ParamSpec, Self, TypeVar, cast, get_args
 
-from graphtape.model.events import Kind
+from graphtape.model.events import Facts, Kind
 from graphtape.record.context import UserScope, current_scope, framework_span, parent_for
 from graphtape.record.guard import guarded
+from graphtape.record.model_blocks import ModelBlock, declared_facts
 from graphtape.record.presence import Presence
 from graphtape.record.recorder import Live, OpenSpan, open_run
 from graphtape.record.sessions import Enclosing, enclosing_session
@@ -19,6 +20,7 @@ from graphtape.record.sessions import Enclosing, enclosing_session
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+ScopeKind = Literal[Kind, "human"]
 
 
 class _Block:
@@ -70,9 +72,13 @@ class SessionScope(_Block):
 
 
 class SpanScope(_Block):
-    def __init__(self, kind: Kind, name: str, content: Live) -> None:
+    def __init__(self, kind: ScopeKind, name: str, content: Live) -> None:
         self.output: Any = None
         """Set this inside the block to record a result."""
+        self.model: str | None = None
+        self.usage: Mapping[str, int] | None = None
+        """These two are for a model call whose client graphtape does not know."""
+        self._block: ModelBlock | None = None
         self._kind, self._name, self._content = kind, name, content
         self._span: OpenSpan | None = None
         self._scope: UserScope | None = None
@@ -82,15 +88,20 @@ class SpanScope(_Block):
         inside = framework_span()
         parent = parent_for(inside)
         facts, content = {"scope": True}, dict(self._content)
+        kind = "chain" if self._kind == "human" else self._kind
+        if self._kind == "human":
+            facts["human"] = True
         if parent is None:
-            self._span = open_run(self._kind, self._name, facts, content, {})
+            self._span = open_run(kind, self._name, facts, content, {})
         else:
             parent.run.offer_session({})
-            self._span = parent.child(self._kind, self._name, facts, content)
+            self._span = parent.child(kind, self._name, facts, content)
         if self._span is not None:
             scope = self._scope = UserScope(self._span, inside)
             scope.presence, scope.outer = Presence(caller), current_scope.get()
             current_scope.set(scope)
+            if kind == "model":
+                self._block = ModelBlock(self._span, has_input="input" in content)
 
     @guarded
     def _exit(self, error: BaseException | None) -> None:
@@ -100,12 +111,17 @@ class SpanScope(_Block):
         self._scope.presence.leave(in_turn=in_turn)
         if in_turn:
             current_scope.set(self._scope.outer)
+        facts: Facts = {}
+        content: Live = {}
+        if self._block is not None:
+            facts, content = self._block.close(error, has_output=self.output is not None)
+            facts.update(declared_facts(self.model, self.usage))
         if error is None:
-            counted = self._kind == "retriever" and isinstance(self.output, list | tuple)
-            facts = {"document_count": len(self.output)} if counted else {}
-            self._span.end("ok", facts, {"output": self.output})
+            if self._kind == "retriever" and isinstance(self.output, list | tuple):
+                facts["document_count"] = len(self.output)
+            self._span.end("ok", facts, {"output": self.output, **content})
         else:
-            self._span.raised(error, {}, {})
+            self._span.raised(error, facts, content)
 
     def __call__(self, function: F) -> F:
         """Records each call, with its arguments as the input and its result as the output."""
@@ -149,10 +165,13 @@ def agent(name: str, *, goal: str | None = None) -> SpanScope:
     return SpanScope("agent", str(name), {} if goal is None else {"goal": goal})
 
 
-def span(name: str, *, kind: Kind = "chain", input: Any = None) -> SpanScope:
-    """Records a block, or as a decorator each call of a function."""
-    if kind not in get_args(Kind):
-        raise ValueError(f"kind is one of {', '.join(get_args(Kind))}, not {kind!r}")
+def span(name: str, *, kind: ScopeKind = "chain", input: Any = None) -> SpanScope:
+    """Records a block, or as a decorator each call of a function.
+
+    The kind `human` is a wait for a person, whose time counts as paused.
+    """
+    if kind not in get_args(ScopeKind):
+        raise ValueError(f"kind is one of {', '.join(get_args(ScopeKind))}, not {kind!r}")
     if callable(name):
         raise TypeError('span takes a name: write @graphtape.span("name")')
     return SpanScope(kind, str(name), {} if input is None else {"input": input})

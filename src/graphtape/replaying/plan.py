@@ -1,5 +1,6 @@
 """What a replay is asked to do."""
 
+import shlex
 from typing import NamedTuple
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from graphtape.analysis.address import visit_named
 from graphtape.errors import GraphtapeError, UsageError
 from graphtape.replaying.source import Source
+from graphtape.replaying.unheld import unheld_tools
 
 # Names of models have colons too, as in `llama3:8b` and `ft:gpt-4o:acme`.
 _PROVIDERS = frozenset(
@@ -44,11 +46,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     def check(self, source: Source) -> None:
         """Refuses what can't work, before any of the program runs."""
-        for run_id in self.required:
-            if not source.runs[run_id].has_content:
-                raise GraphtapeError(
-                    f"run {run_id[:8]} was recorded without content, so it can't be replayed"
-                )
+        self.check_content(source)
         if self.fork is not None:
             visit_named(source.runs[self.target].spans, self.fork)
         elif self.model is not None:
@@ -57,3 +55,17 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         if self.fork is None and (unknown := [name for name in self.live if name not in tools]):
             called = ", ".join(sorted(tools)) or "none"
             raise UsageError(f"no tool {unknown[0]!r} was called; the recording has {called}")
+        unheld = unheld_tools(source, self.target, self.fork)
+        if unnamed := [name for name in unheld if name not in self.live]:
+            options = " ".join(f"--live {shlex.quote(name)}" for name in unnamed)
+            raise UsageError(
+                f"a replay can't keep {', '.join(map(repr, unnamed))} from running for real. "
+                f"To allow that, add {options} (in Python, live={unnamed!r})"
+            )
+
+    def check_content(self, source: Source) -> None:
+        for run_id in self.required:
+            if not source.runs[run_id].has_content:
+                raise GraphtapeError(
+                    f"run {run_id[:8]} was recorded without content, so it can't be replayed"
+                )

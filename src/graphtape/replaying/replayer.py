@@ -71,10 +71,13 @@ class Replayer:
         if place is None or place is self._places.get(span.parent):
             return
         self.open_live.discard(place)
+        way = place.facts.get("in_replay")
+        if way == "wire" and place.live and self.plan.model and not place.asked and status == "ok":
+            self._report(place.where, "ran", "this model's client can't be given another model")
         if place.asked or place.live or not address.is_call(place.kind, place.facts):
             return
         place.asked = True
-        if status == "ok":
+        if status == "ok" and way != "runs":
             self._report(place.where, "ran", f"this {place.kind} could not be held back, and ran")
         elif place.miss is not None and self._stopped is None:
             self.tell(place.miss)
@@ -82,6 +85,8 @@ class Replayer:
     def answer(self, span: OpenSpan | None, *, allowed: bool = False) -> Answer | None:
         """None means to make the call for real. `allowed` does so if it has no recording."""
         place = self._places.get(span)
+        if place is not None and _is_wire(place) and place.above and not place.above.live:
+            self.check_wire(span.parent if span else None)
         if place is not None and self._stopped is None:
             place.asked = True
             if place.live:
@@ -97,6 +102,14 @@ class Replayer:
             message = "a model, tool or retriever was called in a way that is not recorded"
             raise self.tell(Finding("miss", place.where if place else "", message))
         return Answer(place.recorded, self.objects, partial(self._report, place.where))
+
+    def check_wire(self, model: OpenSpan | None) -> bool:
+        """Whether it is answered through its HTTP requests. If so, a miss is raised now."""
+        place = self._places.get(model)
+        is_wire = place is not None and place.facts.get("in_replay") == "wire"
+        if is_wire:
+            self.answer(model)
+        return is_wire
 
     def wait_for_rivals(self, recorded: Span) -> None:
         """A served call raises at once, and a pool of threads then drops what has not begun."""
@@ -170,11 +183,15 @@ class Replayer:
         else:
             self._locate_container(place, content)
         if place.recorded is not None:
-            served = is_call and not place.live
+            served = is_call and not place.live and self._can_serve(place.recorded)
             if served:
                 place.facts["served"] = True
             self._matcher.forget(place.recorded)
             self.ledger.add(Made(self.source.key(place.recorded), served))
+
+    def _can_serve(self, recorded: Span) -> bool:
+        way = recorded.facts.get("in_replay")
+        return way is None or (way == "wire" and recorded in self.source.below)
 
     def _locate_container(self, place: Place, content: dict[str, Any]) -> None:
         candidates = self._candidates(place)

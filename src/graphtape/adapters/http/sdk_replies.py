@@ -21,7 +21,7 @@ def read_reply(body: object) -> tuple[Facts, Live]:
                 reply = msgspec.json.decode(body)
             else:
                 reply, facts["chunks"] = _assembled(_events(body))
-            if usage := _usage(reply.get("usage") or {}):
+            if usage := read_usage(reply.get("usage") or {}):
                 facts["usage"] = usage
             about = {key: reply.get(key) for key in ("model", "service_tier")}
             if error := reply.get("error"):
@@ -50,7 +50,7 @@ def _said(reply: Json) -> Json:
     return {"output": {"embeddings": len(reply["data"])}}
 
 
-def _usage(given: Json) -> dict[str, int]:
+def read_usage(given: Json) -> dict[str, int]:
     inputs = given.get("prompt_tokens_details") or given.get("input_tokens_details") or {}
     outputs = given.get("completion_tokens_details") or given.get("output_tokens_details") or {}
     # Embeddings have no output.

@@ -4,18 +4,23 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphtape.adapters import instrumenting
 from graphtape.adapters.http.parents import ModelScope, model_here
 from graphtape.adapters.http.sdk_replies import read_reply
 from graphtape.errors import UsageError
+from graphtape.model.events import Facts
 from graphtape.record.context import current_scope, framework_span, parent_for
 from graphtape.record.guard import guarded
+from graphtape.record.model_blocks import ModelBlock, claim_block
 from graphtape.record.origin import origin
 from graphtape.record.patches import Patches
 from graphtape.record.recorder import Live, OpenSpan, open_run
 from graphtape.replaying import current
+
+if TYPE_CHECKING:
+    from graphtape.replaying.plan import ModelChoice
 
 Method = Callable[..., Any]
 
@@ -47,7 +52,10 @@ class SdkCall:
         sdk_call.set(self._outer[0])
         current_scope.set(self._outer[1])
         if error is not None:
-            guarded(self.span.raised)(error, {}, {})
+            guarded(self.failed)(error)
+
+    def failed(self, error: BaseException) -> None:
+        self.span.raised(error, {}, {})
 
     def replied(self, body: object, error: BaseException | None, complete: bool) -> None:
         facts, content = read_reply(body)
@@ -58,6 +66,23 @@ class SdkCall:
         else:
             finished = complete or "finish_reason" in content
             self.span.end("ok" if finished else "cancelled", facts, content)
+
+
+class BlockCall(SdkCall):
+    """A call inside `span(kind="model")`, which is its span already."""
+
+    def __init__(self, block: ModelBlock, facts: Facts, content: Live) -> None:
+        super().__init__(block.span)
+        self._block = block
+        if current.replayer is not None and not current.replayer.is_live_here():
+            facts["served"] = True
+        block.add(facts, content)
+
+    def failed(self, error: BaseException) -> None:
+        self._block.offer()
+
+    def replied(self, body: object, error: BaseException | None, complete: bool) -> None:
+        self._block.add(*read_reply(body))
 
 
 sdk_call: ContextVar[SdkCall | None] = ContextVar("graphtape_sdk_call", default=None)
@@ -103,7 +128,7 @@ def _retry_timeout(original: Method) -> Method:
 
 def _stop_if_missing(call: SdkCall, client: Any) -> None:
     """Raised any lower, a miss would be retried and come out as a connection error."""
-    if (replayer := current.replayer) is not None:
+    if (replayer := current.replayer) is not None and not isinstance(call, BlockCall):
         url = client.base_url
         allowed = call.span.parent is None and replayer.network.allows(url.host, url.port)
         replayer.answer(call.span, allowed=allowed)
@@ -113,21 +138,26 @@ def _begin(provider: str, options: Any) -> SdkCall | None:
     endpoint = _endpoint(provider, options)
     if endpoint is None:
         return None
+    # A framework's call already has its span.
+    known = guarded(model_here)()
     replayer = current.replayer
-    if replayer is not None and endpoint != "embeddings" and (swap := replayer.model_here()):
-        if swap.provider not in (None, provider):
-            problem = f"a call through {provider}'s own SDK can't be sent to {swap.provider}"
-            raise UsageError(problem)
-        options.json_data = {**options.json_data, "model": swap.name}
-    return _open(provider, endpoint, options)
+    is_ours = replayer is not None and (known is None or replayer.check_wire(known))
+    if is_ours and replayer and endpoint != "embeddings" and (swap := replayer.model_here()):
+        _swap_model(provider, options, swap)
+    return _open(provider, endpoint, options) if known is None else None
+
+
+def _swap_model(provider: str, options: Any, swap: "ModelChoice") -> None:
+    if swap.provider not in (None, provider):
+        raise UsageError(f"a call through {provider}'s own SDK can't be sent to {swap.provider}")
+    options.json_data = {**options.json_data, "model": swap.name}
 
 
 @guarded
 def _endpoint(provider: str, options: Any) -> str | None:
-    """None for other endpoints, and for a framework's call, which already has its span."""
     endpoint = _ENDPOINTS[provider].get(options.url.partition("?")[0])
     is_call = options.method.lower() == "post" and isinstance(options.json_data, dict)
-    return endpoint if endpoint and is_call and model_here() is None else None
+    return endpoint if is_call else None
 
 
 @guarded
@@ -144,6 +174,8 @@ def _open(provider: str, endpoint: str, options: Any) -> SdkCall | None:
         content["tools"] = tools
     name = f"{provider}.{endpoint}"
     if (parent := parent_for(framework_span())) is not None:
+        if endpoint != "embeddings" and (block := claim_block(parent)):
+            return BlockCall(block, facts, content)
         return SdkCall(parent.child("model", name, facts, content))
     if not instrumenting.is_attached():
         return None

@@ -49,7 +49,7 @@ def replay(
 
     store = open_store()
     chosen = store.run(run)
-    Plan(required=[chosen.id], target=chosen.id).check(Source(plain_tape(store, chosen)))
+    Plan(required=[chosen.id], target=chosen.id).check_content(Source(plain_tape(store, chosen)))
     if verify is not None and not verify.strip():
         raise UsageError("--verify needs a command")
     program = rerun.program_for(store, chosen, command or [], graph)

@@ -1,0 +1,1 @@
+"""Records CrewAI, through its event bus."""

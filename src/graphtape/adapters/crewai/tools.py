@@ -1,0 +1,62 @@
+"""Tool calls, whether the model asked natively or in text."""
+
+from typing import Any
+
+from crewai.tools.agent_tools.base_agent_tools import BaseAgentTool
+from crewai.utilities.string_utils import sanitize_tool_name
+
+from graphtape.adapters.crewai import opened
+from graphtape.adapters.crewai.crews import Listener
+from graphtape.adapters.model_shapes import tool_call
+from graphtape.record.recorder import Live
+
+
+def _key(event: Any) -> tuple[str, str]:
+    """Some events name a tool as its author did, and others as the model must."""
+    return "tool", sanitize_tool_name(event.tool_name)
+
+
+def _started(source: Any, event: Any) -> None:
+    key, caller = _key(event), opened.innermost.get()
+    # While a plan is followed, two layers both tell of the call.
+    if caller is not None and caller.key == key:
+        return
+    name, arguments = key[1], tool_call(None, None, event.tool_args)["args"]
+    content: Live = {"input": arguments}
+    for call in caller.tool_calls.copy() if caller else ():
+        if caller and (call["name"], call["args"]) == (name, arguments):
+            caller.tool_calls.remove(call)
+            content["tool_call_id"] = call["id"]
+            break
+    offered = _offered_by(source)
+    is_unknown = offered is not None and name not in offered
+    if is_unknown:
+        # The model made the name up, so it is content.
+        content["name"], name = name, "tool"
+    # Delegation only runs another agent, whose own calls are answered.
+    is_harmless = is_unknown or isinstance((offered or {}).get(name), BaseAgentTool)
+    opened.begin(key, "tool", name, {"in_replay": "runs" if is_harmless else "live"}, content)
+
+
+def _offered_by(source: Any) -> dict[str, Any] | None:
+    """None for a model that runs a function itself, which it does only if there is one."""
+    if not hasattr(source, "original_tools") and not hasattr(source, "tools_handler"):
+        return None
+    tools = [*(source.tools or ()), *(getattr(source, "original_tools", None) or ())]
+    return {sanitize_tool_name(t.name): getattr(t, "_original_tool", None) or t for t in tools}
+
+
+def _finished(source: Any, event: Any) -> None:
+    if (work := opened.close(_key(event))) is None:
+        return
+    if event.failure is not None:
+        work.end("error", {}, {"output": event.output, "error_message": event.failure.message})
+    else:
+        work.end("ok", {"cached": True} if event.from_cache else {}, {"output": event.output})
+
+
+LISTENERS: dict[str, Listener] = {
+    "tool_usage_started": _started,
+    "tool_usage_finished": _finished,
+    "tool_usage_error": lambda _, event: opened.fail(_key(event), event.error),
+}

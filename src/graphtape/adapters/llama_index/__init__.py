@@ -1,0 +1,1 @@
+"""Records LlamaIndex and its workflows, through their instrumentation dispatcher."""

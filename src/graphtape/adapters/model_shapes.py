@@ -1,0 +1,62 @@
+"""Messages, tools and replies in the forms that analysis reads, for adapters to translate into."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from graphtape.model.events import Facts
+from graphtape.record.model_blocks import declared_facts
+from graphtape.record.recorder import Live
+
+Json = dict[str, Any]
+
+# Any other word came from the provider at run time, and so counts as content.
+KNOWN_WORDS = frozenset(
+    {
+        "stop", "length", "tool_calls", "content_filter", "function_call", "end_turn", "tool_use",
+        "max_tokens", "stop_sequence", "refusal", "pause_turn", "max_output_tokens", "STOP",
+        "MAX_TOKENS", "SAFETY", "flex", "priority", "batch", "default", "standard",
+    }
+)  # fmt: skip
+
+
+def message(role: str, parts: list[Any], calls: Iterable[Json] = (), **more: object) -> Json:
+    """`parts` are texts and blocks. Of `more`, such as `tool_call_id`, only what is set is kept."""
+    content = "".join(parts) if len(parts) < 2 and all(type(p) is str for p in parts) else parts
+    more["tool_calls"] = list(calls)
+    return {"role": role, "content": content, **{key: item for key, item in more.items() if item}}
+
+
+def reasoning(text: str | None) -> Json:
+    return {"type": "reasoning", "reasoning": text or ""}
+
+
+def tool_call(id: object, name: object, arguments: object) -> Json:
+    """Arguments that are no JSON stay text, as the model wrote them."""
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            arguments = msgspec.json.decode(arguments or "{}")
+    return {"id": id, "name": name, "args": arguments or {}}
+
+
+def request(
+    model: object, provider: object, prompt: object, parameters: Mapping[str, Any], tools: object
+) -> tuple[Facts, Live]:
+    facts: Facts = {**declared_facts(model, None), "in_replay": "wire"}
+    if isinstance(provider, str):
+        facts["provider"] = provider
+    given = {key: value for key, value in parameters.items() if value is not None}
+    return facts, {"input": prompt, "parameters": given, **({"tools": tools} if tools else {})}
+
+
+def reply(
+    output: object, usage: Mapping[str, Any] | None, finish_reason: object, model: object = None
+) -> tuple[Facts, Live]:
+    facts, content = declared_facts(None, usage), {"output": output}
+    if isinstance(model, str) and model:
+        content["model"] = model
+    if isinstance(finish_reason, str):
+        (facts if finish_reason in KNOWN_WORDS else content)["finish_reason"] = finish_reason
+    return facts, content

@@ -1,0 +1,1 @@
+"""Records Pydantic AI, through a capability that joins every run."""

@@ -1,0 +1,159 @@
+"""The capability that records one run of an agent, with its tools and its pauses."""
+
+from typing import Any
+
+from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.capabilities.abstract import DurableTraits
+from pydantic_ai.exceptions import (
+    ApprovalRequired,
+    CallDeferred,
+    RunCancelled,
+    SkipToolExecution,
+    ToolFailedError,
+    ToolRetryError,
+)
+from pydantic_ai.messages import ModelMessage, ToolCallPart
+from pydantic_ai.models import Model
+
+from graphtape.adapters.model_shapes import message, tool_call
+from graphtape.adapters.pydantic_ai.messages import has_failed, user_content
+from graphtape.adapters.pydantic_ai.models import RecordedModel
+from graphtape.adapters.pydantic_ai.replay import served_result
+from graphtape.adapters.work import Attachment, Work
+from graphtape.model.events import Facts
+from graphtape.record.guard import guarded
+from graphtape.record.recorder import Live
+from graphtape.replaying import current
+
+attachment = Attachment()
+
+
+class Recording(AbstractCapability[Any]):
+    """A new one joins each run."""
+
+    def __init__(self, answers: DeferredToolResults | None) -> None:
+        self._answers = answers
+        self._run: Work | None = None
+        self._recorded_calls: set[str] = set()
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost")
+
+    def durable_traits(self) -> DurableTraits:
+        """Without this, an agent on a durable engine would refuse to run."""
+        return DurableTraits(safe_at_runtime=True)
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        if (run := self._begin_run(ctx)) is None:
+            return await handler()
+        with run:
+            try:
+                result = await handler()
+            except RunCancelled as error:
+                if not isinstance(error, TimeoutError):
+                    run.end("cancelled")
+                raise
+        _end_run(run, ctx, result.output)
+        return result
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        if self._run is None:
+            return None
+        return RecordedModel(model, attachment, self._record_refused_calls)
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **_: Any
+    ) -> Any:
+        if self._run is None or (tool := self._begin_tool(ctx, call, args)) is None:
+            return await handler(args)
+        with tool:
+            try:
+                answer = current.replayer.answer(tool.span) if current.replayer else None
+                result = await (handler(args) if answer is None else served_result(answer))
+            except Exception as error:
+                _tool_raised(tool, call, error)
+                raise
+        tool.end("ok", {}, {"output": result})
+        return result
+
+    @guarded
+    def _begin_run(self, ctx: RunContext[Any]) -> Work | None:
+        prompt = ctx.prompt
+        asked = prompt if prompt is None or type(prompt) is str else user_content(prompt)
+        content: Live = {"input": message("user", asked) if type(asked) is list else asked}
+        if ctx.metadata:
+            content["metadata"] = ctx.metadata
+        answers = {**self._answers.calls, **self._answers.approvals} if self._answers else {}
+        if answers:
+            content["answers"] = answers
+            content["input"] = content["input"] or answers
+        # The weakest claim to a session, since an id is made up when none is given.
+        metadata = {"thread_id": ctx.conversation_id, **(ctx.metadata or {})}
+        name = (ctx.agent and ctx.agent.name) or "agent"
+        self._run = attachment.begin("agent", name, {}, content, metadata)
+        if self._run is not None and answers:
+            self._run.note_resume(ctx.conversation_id, answers)
+        # What an earlier run refused is no part of this one.
+        self._recorded_calls = {_call_id(p) for each in ctx.messages[-1:] for p in each.parts}
+        self._recorded_calls -= answers.keys()
+        return self._run
+
+    @guarded
+    def _begin_tool(self, ctx: RunContext[Any], call: ToolCallPart, args: Any) -> Work | None:
+        self._recorded_calls.add(call.tool_call_id)
+        facts: Facts = {"attempt": ctx.retry + 1} if ctx.retry else {}
+        content = {"input": args, "tool_call_id": call.tool_call_id}
+        return attachment.begin("tool", call.tool_name, facts, content)
+
+    def _record_refused_calls(self, messages: list[ModelMessage]) -> None:
+        """A call with wrong arguments, to an unknown tool or without approval is never executed."""
+        if len(messages) < 2 or self._run is None:
+            return
+        calls = {p.tool_call_id: p for p in messages[-2].parts if isinstance(p, ToolCallPart)}
+        for part in filter(has_failed, messages[-1].parts):
+            call = calls.get(_call_id(part))
+            if call is not None and call.tool_call_id not in self._recorded_calls:
+                arguments = tool_call(None, None, call.args)["args"]
+                # The model may have made the name up, so it is content.
+                content = {"name": call.tool_name, "tool_call_id": call.tool_call_id}
+                span = self._run.span.child("tool", "tool", {}, {**content, "input": arguments})
+                span.end("error", {}, {"error_message": str(getattr(part, "content", ""))})
+        # Some providers number their calls afresh in each reply.
+        self._recorded_calls = set()
+
+
+def _call_id(part: object) -> str:
+    return getattr(part, "tool_call_id", "")
+
+
+@guarded
+def _end_run(run: Work, ctx: RunContext[Any], output: object) -> None:
+    if not isinstance(output, DeferredToolRequests):
+        run.end("ok", {}, {"output": output})
+        return
+    questions = {
+        call.tool_call_id: _question(call, wanted, output.metadata.get(call.tool_call_id))
+        for wanted, calls in (("approval", output.approvals), ("result", output.calls))
+        for call in calls
+    }
+    run.note_pause(ctx.conversation_id, questions)
+    run.pause(questions)
+
+
+def _question(call: ToolCallPart, wanted: str, metadata: object) -> Live:
+    arguments = tool_call(None, None, call.args)["args"]
+    question = {"needs": wanted, "tool": call.tool_name, "args": arguments}
+    return {**question, "metadata": metadata} if metadata else question
+
+
+@guarded
+def _tool_raised(tool: Work, call: ToolCallPart, error: Exception) -> None:
+    if isinstance(error, ApprovalRequired | CallDeferred):
+        wanted = "approval" if isinstance(error, ApprovalRequired) else "result"
+        tool.pause({call.tool_call_id: _question(call, wanted, error.metadata)})
+    elif isinstance(error, SkipToolExecution):
+        tool.end("ok", {}, {"output": error.result})
+    elif isinstance(error, ToolRetryError | ToolFailedError):
+        # These only carry what the tool raised to the model.
+        tool.raised(error.__cause__ or error)

@@ -1,0 +1,40 @@
+"""Each folder needs its framework. `make test-frameworks` names the folders, so none is skipped."""
+
+import os
+import tempfile
+from importlib.util import find_spec
+
+import pytest
+
+from graphtape.record import guard
+from support.providers import provider
+
+# Before any of them is imported. Programs that the tests start inherit these.
+os.environ.update(
+    CREWAI_DISABLE_TELEMETRY="true",
+    CREWAI_DISABLE_VERSION_CHECK="true",
+    CREWAI_TRACING_ENABLED="false",
+    PYDANTIC_AI_NO_BANNER="1",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
+)
+if find_spec("crewai"):
+    _storage = tempfile.TemporaryDirectory()
+    os.environ.update(CREWAI_STORAGE_DIR=_storage.name, OTEL_SDK_DISABLED="true")
+
+collect_ignore = [name for name in ("crewai", "llama_index", "pydantic_ai") if not find_spec(name)]
+
+
+@pytest.fixture
+def server():
+    with provider() as state:
+        yield state
+
+
+@pytest.fixture(autouse=True)
+def nothing_swallowed(monkeypatch):
+    """A framework may catch what strict mode raises."""
+    errors = []
+    monkeypatch.setattr(guard, "contain", errors.append)
+    yield
+    if errors:
+        raise errors[0]
