@@ -7,7 +7,7 @@ PYTEST_ARGS ?= -q -n auto
 ADAPTERS := src/graphtape/adapters
 
 .PHONY: demo test lint format test-oldest benchmark viewer viewer-check screenshot benchmark-viewer
-.PHONY: benchmark-retrieval test-slow test-frameworks benchmark-frameworks
+.PHONY: benchmark-retrieval test-slow test-frameworks benchmark-frameworks benchmark-otlp
 
 demo: .venv/installed
 	$(BIN)/graphtape demo
@@ -53,7 +53,7 @@ test-oldest: $(UV)
 	.venv-oldest/bin/pytest $(PYTEST_ARGS) $(addprefix tests/,adapters record replay retrieval)
 
 # The peers get an environment of their own, and are never dependencies.
-benchmark: $(UV)
+benchmark: $(UV) benchmark-frameworks
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-benchmark
 	$(INSTALL) --python .venv-benchmark --reinstall-package graphtape . -r benchmarks/peers.txt
 	.venv-benchmark/bin/python benchmarks/overhead.py
@@ -64,6 +64,16 @@ benchmark: $(UV)
 benchmark-retrieval: .venv/installed
 	$(BIN)/python benchmarks/attribution.py $(CASES)
 	$(BIN)/python benchmarks/retrieval.py
+
+benchmark-frameworks: .venv-frameworks/installed .venv-crewai/installed
+	.venv-frameworks/bin/python benchmarks/frameworks.py
+	.venv-crewai/bin/python benchmarks/frameworks.py crewai
+
+# MLflow gets an environment of its own, and is never a dependency.
+benchmark-otlp: .venv/installed
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-mlflow
+	$(INSTALL) --python .venv-mlflow mlflow==3.19.0
+	$(BIN)/python benchmarks/otlp.py --mlflow .venv-mlflow/bin/mlflow
 
 benchmark-viewer: .venv/installed
 	PYTHONPATH=$(CURDIR)/tests $(BIN)/python benchmarks/viewer.py

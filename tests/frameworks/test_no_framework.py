@@ -1,5 +1,6 @@
 """An agent written by hand, with only `session`, `agent` and `span`."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -131,3 +132,11 @@ def test_a_replay_serves_the_sdk_once_the_tool_is_named(instrumented, chat, serv
     with graphtape.replay("last", live=["send mail"]):
         main()
     assert (sent, len(server.requests), last()["cost_usd"]) == (["reply 1"] * 2, 1, 0)
+
+
+def test_the_example_in_the_docs_holds():
+    page = (EXAMPLE.parents[1] / "docs" / "frameworks.md").read_text()
+    [code] = re.findall(r"```python\n(.*?)```", page, re.S)
+    exec(code, {"__name__": "__main__"})
+
+    assert last()["session_id"] == "customer-7"

@@ -74,7 +74,7 @@ class EngineCall(Call):
         # A generator that was never started does not notice that it is dropped.
         weakref.finalize(followed, self.raised, GeneratorExit()).atexit = False
 
-    def _read(self, stream: Generator[Any, None, None]) -> Generator[Any, None, None]:
+    def _read(self, stream: Any) -> Generator[Any, None, None]:
         try:
             while True:
                 with self.work:
@@ -86,7 +86,7 @@ class EngineCall(Call):
         finally:
             stream.close()
 
-    async def _aread(self, stream: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+    async def _aread(self, stream: Any) -> AsyncGenerator[Any, None]:
         try:
             while True:
                 with self.work:
