@@ -198,3 +198,16 @@ def test_finished_runs_leave_nothing_behind(instrumented):
 
     assert still_open() == before
     assert watched() is None
+
+
+def test_making_a_tracer_first_does_not_keep_the_process_from_being_recorded():
+    done = record("""
+        import graphtape
+        from langchain_core.runnables import RunnableLambda
+
+        graphtape.Tracer()
+        RunnableLambda(abs).invoke(1)
+        """)
+
+    assert done.returncode == 0, done.stderr
+    assert last()["output"] == 1

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+# First, since its import sets off `instrument()`'s hook, which must not find `install` half loaded.
+import langchain_core.tracers.context  # noqa: F401
+
 from graphtape.adapters.langchain.handler import Handler
 from graphtape.adapters.langchain.install import install_for
 from graphtape.errors import GraphtapeError
