@@ -1,4 +1,5 @@
 import contextlib
+import re
 
 import pytest
 from langchain_core.callbacks import dispatch_custom_event
@@ -93,7 +94,7 @@ def test_no_runtime_string_is_written_and_the_structure_stays(way, directory):
     assert (span(run, "Scripted")["chunks"], run["usage"]["input_tokens"]) == (1, 100)
     assert run["cost_usd"] > 0
     assert len(run["spans"][0]["topology"]["nodes"]) == 2
-    assert "look_up  ✗ error KeyError" in cli("show", paused.id).stdout
+    assert re.search(r"look_up .*✗ error KeyError", cli("show", paused.id).stdout)
 
 
 def test_the_same_program_with_content_does_write_it(instrumented, directory):

@@ -11,7 +11,7 @@ from crewai.llms.base_llm import BaseLLM
 
 from graphtape.adapters.crewai import crews, flows, models, seams, tools
 from graphtape.adapters.crewai.opened import attachment
-from graphtape.adapters.langchain.subclasses import each_subclass
+from graphtape.adapters.subclasses import each_subclass
 from graphtape.adapters.versions import check_version
 from graphtape.record.guard import guarded
 

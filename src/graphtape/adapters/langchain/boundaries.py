@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, Self
 
 from graphtape.adapters.langchain.retrievers import retrieving
-from graphtape.adapters.langchain.subclasses import each_subclass, methods_of
+from graphtape.adapters.subclasses import each_subclass, methods_of
 from graphtape.record.context import Scope, current_scope, framework_span, parent_for
 from graphtape.record.guard import guarded
 from graphtape.record.patches import Patches

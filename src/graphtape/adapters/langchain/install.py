@@ -3,7 +3,6 @@
 import sys
 import weakref
 from contextvars import ContextVar
-from functools import cache
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import Runnable
@@ -13,10 +12,10 @@ from graphtape.adapters import instrumenting
 from graphtape.adapters.http.parents import streaming_models
 from graphtape.adapters.langchain import batches, calls, model_calls
 from graphtape.adapters.langchain.handler import Handler
-from graphtape.adapters.versions import unsupported
+from graphtape.adapters.versions import check_version
 from graphtape.record import import_hooks
 from graphtape.record.context import framework_spans
-from graphtape.record.guard import guarded, warn_once
+from graphtape.record.guard import guarded
 from graphtape.record.patches import Patches
 from graphtape.tape import conversions
 
@@ -73,7 +72,7 @@ def install_for(tracer: Handler) -> None:
 
 
 def _observe() -> None:
-    _check_version("langchain-core")
+    check_version("langchain-core")
     batches.observe_batches(_patches)
     for module, patch in _PATCHED.items():
         import_hooks.when_imported(module, patch)
@@ -81,7 +80,7 @@ def _observe() -> None:
 
 @guarded
 def _patch_loop() -> None:
-    _check_version("langgraph")
+    check_version("langgraph")
     from graphtape.adapters.langchain import patches
 
     patches.observe_graphs(_patches, sys.modules[_LANGGRAPH])
@@ -136,9 +135,3 @@ _PATCHED = {
     _EMBEDDINGS: _patch_embeddings,
     _STORE: _patch_store,
 }
-
-
-@cache
-def _check_version(package: str) -> None:
-    if problem := unsupported(package):
-        warn_once("unsupported version", f"{problem}; recording goes on, but may be incomplete")

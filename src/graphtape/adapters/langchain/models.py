@@ -6,18 +6,11 @@ from typing import Any
 from langchain_core.outputs import Generation, LLMResult
 
 from graphtape.adapters.langchain.calls import Call
+from graphtape.adapters.model_shapes import KNOWN_WORDS
 from graphtape.model.events import Facts
 from graphtape.record.recorder import Live
 
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
-# Any other word came from the provider at run time, and so counts as content.
-_KNOWN_WORDS = frozenset(
-    {
-        "stop", "length", "tool_calls", "content_filter", "function_call", "end_turn", "tool_use",
-        "max_tokens", "stop_sequence", "refusal", "pause_turn", "max_output_tokens", "STOP",
-        "MAX_TOKENS", "SAFETY", "flex", "priority", "batch", "default", "standard",
-    }
-)  # fmt: skip
 
 
 def request(serialized: Any, prompt: Any, details: Mapping[str, Any]) -> tuple[str, Facts, Live]:
@@ -61,7 +54,7 @@ def reply(call: Call, result: LLMResult | None) -> tuple[Facts, Live]:
         ("service_tier", about.get("service_tier")),
     ):
         if isinstance(word, str):
-            (facts if word in _KNOWN_WORDS else content)[key] = word
+            (facts if word in KNOWN_WORDS else content)[key] = word
 
     # With several choices, each repeats the usage of the whole call.
     counted = getattr(message, "usage_metadata", None) or {}

@@ -12,7 +12,7 @@ from typing import Any
 from langchain_core.vectorstores.base import VectorStore
 
 from graphtape.adapters.langchain.searches import Search, current_search
-from graphtape.adapters.langchain.subclasses import each_subclass, methods_of
+from graphtape.adapters.subclasses import each_subclass, methods_of
 from graphtape.record.guard import guarded
 from graphtape.record.patches import Patches
 

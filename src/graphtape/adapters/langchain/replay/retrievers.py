@@ -9,7 +9,7 @@ from typing import Any
 from graphtape.adapters.langchain.replay import seams
 from graphtape.adapters.langchain.replay.seams import Found, Method
 from graphtape.adapters.langchain.retrievers import retrieving
-from graphtape.adapters.langchain.subclasses import each_subclass, methods_of
+from graphtape.adapters.subclasses import each_subclass, methods_of
 from graphtape.record.context import framework_span, parent_for
 from graphtape.record.patches import Patches
 from graphtape.record.recorder import OpenSpan

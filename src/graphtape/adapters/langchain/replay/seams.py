@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from graphtape.adapters.http.errors import KeptResponse, build_response
-from graphtape.adapters.langchain.subclasses import each_subclass, methods_of
+from graphtape.adapters.subclasses import each_subclass, methods_of
 from graphtape.record.patches import Patches
 from graphtape.replaying import current, objects
 from graphtape.replaying.answers import Answer

@@ -16,7 +16,7 @@ from graphtape.adapters.langchain.graphs import thread_key
 from graphtape.adapters.langchain.replay import caches
 from graphtape.adapters.langchain.replay.restoring import restore
 from graphtape.adapters.langchain.replay.seams import Method
-from graphtape.adapters.langchain.subclasses import each_subclass, methods_of
+from graphtape.adapters.subclasses import each_subclass, methods_of
 from graphtape.record.patches import Patches
 from graphtape.replaying import current, objects
 
