@@ -42,6 +42,7 @@ _SERVER_INFO = {
     },
     "instance_flags": {"zstd_compression_enabled": True},
 }
+_RECEIPT = json.dumps({"stored": 0, "refused": [], "lacking": []}).encode()
 
 
 class Sink(BaseHTTPRequestHandler):
@@ -54,7 +55,7 @@ class Sink(BaseHTTPRequestHandler):
         received[self.path.split("/")[1]] += len(
             self.rfile.read(int(self.headers["Content-Length"]))
         )
-        self._answer(b"")
+        self._answer(_RECEIPT if "/v1/tapes/" in self.path else b"")
 
     do_PATCH = do_POST
 
@@ -96,11 +97,16 @@ def measure(pipes, workload, rounds):
     return statistics.median(base), added
 
 
+def against(best, ours):
+    return f"{best / ours:.1f}x less" if best and ours > 0 else ""
+
+
 def report(pipes, peers, workloads, rounds):
-    print(
-        f"| Workload | Untraced | graphtape | Share | {' | '.join([*peers, 'Against the best'])} |"
-    )
-    print("|---" * (5 + len(peers)) + "|")
+    shipping = "shipping" in pipes
+    titles = ["Workload", "Untraced", "graphtape", "Share", *peers, "Against the best"]
+    titles += ["With shipping", "Against the best"] if shipping else []
+    print(f"| {' | '.join(titles)} |")
+    print("|---" * len(titles) + "|")
     for workload in workloads:
         # The peers take seconds for each run of the long loop.
         slow = workload == "loop-100" and peers
@@ -109,7 +115,8 @@ def report(pipes, peers, workloads, rounds):
         best = min((added[peer] for peer in peers), default=None)
         cells = [workload, f"{base:.1f}", f"{ours:.2f}", f"{ours / base:.1%}"]
         cells += [f"{added[peer]:.1f}" for peer in peers]
-        cells.append(f"{best / ours:.1f}x less" if best and ours > 0 else "")
+        cells.append(against(best, ours))
+        cells += [f"{added['shipping']:.2f}", against(best, added["shipping"])] if shipping else []
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -118,7 +125,9 @@ def main():
     parser.add_argument("workloads", nargs="*", default=list(RUNS_PER_TURN))
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--peers", nargs="*", default=tracers.PEERS, choices=tracers.PEERS)
+    parser.add_argument("--shipping", action="store_true", help="also with a team server")
     options = parser.parse_args()
+    measured = ["graphtape", *(["shipping"] if options.shipping else []), *options.peers]
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Sink)
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -126,8 +135,9 @@ def main():
     with tempfile.TemporaryDirectory() as directory:
         # One hash seed gives every process the same dict layouts.
         os.environ.update(GRAPHTAPE_DIR=directory, GRAPHTAPE_STRICT="1", PYTHONHASHSEED="0")
+        os.environ.pop("GRAPHTAPE_URL", None)
         pipes, workers = {}, []
-        for tracer in ["untraced", "graphtape", *options.peers]:
+        for tracer in ["untraced", *measured]:
             pipes[tracer], theirs = spawn.Pipe()
             sink = f"http://127.0.0.1:{server.server_port}/{tracer}"
             workers.append(spawn.Process(target=serve_turns, args=(tracer, sink, theirs)))
@@ -142,7 +152,7 @@ def main():
             tape.stat().st_size for tape in os.scandir(f"{directory}/tapes")
         )
     # A tracer that recorded nothing would look fast.
-    for tracer in ["graphtape", *options.peers]:
+    for tracer in measured:
         print(f"{tracer} wrote or sent {received[tracer] / 1e6:.1f} MB")
 
 

@@ -20,6 +20,12 @@ def graphtape(sink: str) -> Setup:
     return {}, graphtape.flush
 
 
+def shipping(sink: str) -> Setup:
+    """graphtape with a team server."""
+    os.environ.update(GRAPHTAPE_URL=sink, GRAPHTAPE_TOKEN="a token for the sink")
+    return graphtape(sink)
+
+
 def langsmith(sink: str) -> Setup:
     os.environ.update(LANGSMITH_TRACING="true", LANGSMITH_ENDPOINT=sink, LANGSMITH_API_KEY="none")
     from langchain_core.tracers.langchain import wait_for_all_tracers

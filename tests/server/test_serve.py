@@ -125,6 +125,7 @@ BAD_FRAMES = {
     "fact": begin("b" * 32, facts={"usage": "many"}),
     "bytes in facts": begin("b" * 32, facts={"other": b"x"}),
     "bytes": begin("b" * 32, input=[b"x"]),
+    "key": begin("b" * 32, input={1: 2}),
     "nan": begin("b" * 32, input=float("nan")),
     "command": begin("b" * 32, facts={"recording": "r"}, command=[1]),
     "digest": begin("b" * 32, values={bytes(8): pack("x")}),
@@ -182,10 +183,10 @@ def test_prometheus_reads_the_metrics(server):
     assert grown["graphtape_received_bytes_total",] == len(HEADER + whole("4" * 32))
 
 
-def test_stopping_finishes_uploads_and_retention_then_spares_what_is_new_or_in_use(tmp_path, capfd):
+def test_stopping_finishes_uploads_and_retention_then_spares_only_what_is_new(tmp_path, capfd):
     old = 1_000_000_000_000_000
     frames = whole("5" * 32, 4 * old) + whole("6" * 32, old)
-    frames += whole("7" * 32, old, "busy") + begin("8" * 32, old, session="busy")
+    frames += whole("7" * 32, old, "abandoned") + begin("8" * 32, old, session="abandoned")
     with team_server(tmp_path / "team", GRAPHTAPE_METRICS_TOKEN="m") as server:
         server.request(f"/?token={TOKEN}")
         with half_sent(server, HEADER + frames) as finish:
@@ -196,8 +197,8 @@ def test_stopping_finishes_uploads_and_retention_then_spares_what_is_new_or_in_u
         assert TOKEN not in server.url + server.process.stdout.read() + capfd.readouterr().err
 
     with team_server(tmp_path / "team", "--keep", "30d", GRAPHTAPE_METRICS_TOKEN="m") as server:
-        wait_until(lambda: b"graphtape_expired_runs_total 1" in metrics(server))
-        assert {run["id"][0] for run in server.get("/api/runs")} == {"5", "7", "8"}
+        wait_until(lambda: b"graphtape_expired_runs_total 3" in metrics(server))
+        assert {run["id"][0] for run in server.get("/api/runs")} == {"5"}
 
 
 def is_listening(server):

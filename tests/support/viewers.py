@@ -5,7 +5,7 @@ import json
 import subprocess
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 from support.processes import GRAPHTAPE, environment
 
@@ -65,7 +65,9 @@ def viewing(*arguments, command=("view", "--no-open", "--port", "0"), **env):
 TOKEN, WRITE_TOKEN = "token-that-opens-everything", "token-that-only-writes"
 
 
+@dataclass
 class Server(Viewer):
+    store: object
     token = TOKEN
 
     @property
@@ -91,4 +93,9 @@ def team_server(store, *arguments, port=0, **env):
     command = ("serve", "--store", str(store), "--port", str(port))
     env = {"GRAPHTAPE_TOKEN": TOKEN, "GRAPHTAPE_WRITE_TOKEN": WRITE_TOKEN, **env}
     with viewing(*arguments, command=command, **env) as started:
-        yield Server(started.url, started.process)
+        yield Server(started.url, started.process, store)
+
+
+def arrived(server, session):
+    """Oldest first."""
+    return server.get(f"/api/runs?{urlencode({'session': session})}")[::-1]

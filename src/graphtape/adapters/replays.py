@@ -41,10 +41,9 @@ class Replay:
     @property
     def runs(self) -> "list[Run]":
         """The runs that the replay has made, oldest first."""
-        from graphtape.store.reading import open_store
+        from graphtape.store.reading import load_from
 
-        store = open_store(self._directory)
-        return [store.run(run_id) for run_id in self._replayer.run_ids]
+        return [load_from(self._directory, run_id) for run_id in self._replayer.run_ids]
 
     @property
     def report(self) -> Report:

@@ -1,4 +1,4 @@
-"""Sends the runs of a local store to a team server."""
+"""Sends the runs of a local store, and the tapes that wait beside it, to a team server."""
 
 import socket
 import time
@@ -8,15 +8,19 @@ from typing import NamedTuple
 from xxhash import xxh64_hexdigest
 
 from graphtape.analysis.run import Run
-from graphtape.formats.tape import plain_tape
+from graphtape.errors import GraphtapeError
 from graphtape.shipping.client import Client, ServerError
-from graphtape.shipping.delivery import Delivery
+from graphtape.shipping.delivery import Delivery, encode_frames, frames_in
+from graphtape.shipping.outbox import REFUSED, outbox_of, pieces_of, tapes_of
+from graphtape.shipping.shipper import Shipper
 from graphtape.store.filters import Filters
 from graphtape.store.store import Store
-from graphtape.tape.frames import HEADER, Frame, read_frames
+from graphtape.tape.files import list_tapes
+from graphtape.tape.frames import Frame
 
 _REQUEST_BYTES = 2 * 2**20
-_RUNS_TOGETHER = 200
+_BYTES_OF_AN_EVENT = 200
+_RUNS_AT_ONCE = 1000
 _TRIES_WHILE_BUSY = 60
 
 
@@ -30,46 +34,85 @@ class Pushed(NamedTuple):
 
 
 def push_store(store: Store, client: Client) -> Pushed:
-    runs = store.runs(Filters())[::-1]
-    ended = [run for run in runs if run.status != "running"]
     place = f"{socket.gethostname()} {store.directory}".encode(errors="replace")
-    delivery = Delivery(client, f"push-{xxh64_hexdigest(place)}")
-    for frames in _requests(store, ended):
-        _send_patiently(delivery, frames)
-    refused = {
-        frame.run: reason
-        for encoded, reason in delivery.refused
-        for frame in _frames_in(encoded, 0)
-    }
-    stored = [run for run in ended if run.id not in refused]
-    busy = {run.session_id for run in runs if run.status == "running"}
-    erasable = [run.id for run in stored if run.session_id not in busy]
-    return Pushed([run.id for run in stored], erasable, len(runs) - len(ended), refused)
+    writer = f"push-{xxh64_hexdigest(place)}"
+    running = store.runs(Filters(status="running"))
+    busy = {run.session_id for run in running}
+    pushed = Pushed([], [], len(running), {})
+    for frames in _requests(store):
+        delivery = Delivery(client, writer)
+        _send_patiently(delivery, encode_frames(frames))
+        refused = [(frame, why) for data, why in delivery.refused for frame in frames_in(data)]
+        if delivery.stored + len(refused) < len(frames):
+            raise GraphtapeError(f"{client.url} acknowledged fewer events than it was sent")
+        pushed.refused.update((frame.run, why) for frame, why in refused)
+        # The first frame of a session carries the values of all its runs.
+        harmed = {frame.session: why for frame, why in refused if frame.session and frame.values}
+        for run_id, session in {frame.run: frame.session for frame in frames}.items():
+            if session in harmed:
+                pushed.refused.setdefault(run_id, harmed[session])
+            if run_id not in pushed.refused:
+                pushed.stored.append(run_id)
+                if session not in busy:
+                    pushed.erasable.append(run_id)
+    return pushed
 
 
-def _requests(store: Store, runs: list[Run]) -> Iterator[list[Frame]]:
-    """The runs of a session go together, since they share their values."""
-    sessions: dict[str, list[Run]] = {}
-    for run in runs:
-        sessions.setdefault(run.session_id, []).append(run)
+def push_outbox(directory: str, server: tuple[str, str]) -> list[str]:
+    """Ships dead processes' tapes, and offers refused frames again. Returns what went wrong."""
+    outbox, shipper = outbox_of(directory), Shipper(directory, *server, quiet=True)
+    if not shipper.finish(None):
+        return [f"tapes still wait in {outbox}: {shipper.error}"]
+    problems = []
+    for name in list_tapes(outbox / REFUSED):
+        # A live writer may yet add to the file.
+        if tapes_of(outbox, name.writer):
+            continue
+        tape, delivery = name.path(outbox / REFUSED), Delivery(Client(*server), name.writer)
+        for piece in pieces_of(tape, finished=True):
+            delivery.send(piece.encoded, gone=piece.last)
+        if delivery.refused:
+            problems.append(f"the server still refuses part of {tape}: {delivery.refused[0][1]}")
+        else:
+            tape.unlink()
+    return problems
+
+
+def _requests(store: Store) -> Iterator[list[Frame]]:
+    """Whole runs. The last may be empty, so that even an empty store tries the server."""
     frames: list[Frame] = []
     size = 0
-    for session in sessions.values():
-        for start in range(0, len(session), _RUNS_TOGETHER):
-            if size >= _REQUEST_BYTES:
-                yield frames
-                frames, size = [], 0
-            tape = plain_tape(store, *session[start : start + _RUNS_TOGETHER])
-            frames += _frames_in(tape, len(HEADER))
-            size += len(tape)
+    for runs in _by_session(store):
+        if size >= _REQUEST_BYTES:
+            yield frames
+            frames, size = [], 0
+        events, values = store.events([run.id for run in runs])
+        size += sum(map(len, values.values()))
+        for run in runs:
+            session = None if run.session_id == run.id else run.session_id
+            for event in events.get(run.id, ()):
+                frames.append(Frame(run.id, session, event, values))
+                values = {}
+                size += _BYTES_OF_AN_EVENT
     yield frames
 
 
-def _frames_in(data: bytes, start: int) -> list[Frame]:
-    return [item for item, _ in read_frames(data, start, finished=True) if isinstance(item, Frame)]
+def _by_session(store: Store) -> Iterator[list[Run]]:
+    """The runs that have ended, a page at a time. Those of a session share their values."""
+    offset = 0
+    seen: set[str] = set()
+    while page := store.runs(Filters(), _RUNS_AT_ONCE, offset):
+        offset += len(page)
+        sessions: dict[str, list[Run]] = {}
+        # Another command may ingest new runs meanwhile, which moves some onto the next page.
+        for run in reversed(page):
+            if run.status != "running" and run.id not in seen:
+                seen.add(run.id)
+                sessions.setdefault(run.session_id, []).append(run)
+        yield from sessions.values()
 
 
-def _send_patiently(delivery: Delivery, frames: list[Frame]) -> None:
+def _send_patiently(delivery: Delivery, frames: bytes) -> None:
     for tries_left in reversed(range(_TRIES_WHILE_BUSY)):
         try:
             return delivery.send(frames, gone=True)

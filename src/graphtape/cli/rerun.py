@@ -69,7 +69,7 @@ def program_for(store: Store, run: Run, command: list[str], graph: str | None) -
 def _recorded_command(run: Run, imported: bool) -> tuple[list[str], str]:
     described = run.spans[0].get("command") or {}
     if imported:
-        why = "was imported, and a command from elsewhere is never run"
+        why = "was imported or shipped, and a command from elsewhere is never run"
     elif not described.get("command"):
         why = "has no recorded command"
     elif any(REDACTED in argument for argument in described["command"]):

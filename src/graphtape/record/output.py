@@ -1,21 +1,27 @@
 """This process's way to its tape: opened on first use, anew after a fork, dropped on failure."""
 
+import atexit
 import os
 import re
 import threading
 import weakref
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from graphtape.errors import UsageError
 from graphtape.record.guard import logger
 from graphtape.record.settings import settings, tell_recording
-from graphtape.tape.scrub import Scrubber
+from graphtape.tape.files import make_directory
+from graphtape.tape.scrub import SHORTEST_SECRET, Scrubber
 from graphtape.tape.writer import TapeWriter
+
+if TYPE_CHECKING:
+    from graphtape.shipping.shipper import Shipper
 
 
 class Output:
-    def __init__(self, directory: str) -> None:
-        self.directory = directory
+    def __init__(self, directory: str, server: tuple[str, str] | None) -> None:
+        self.directory, self.server = directory, server
         self.stopped = False
         self.writer: TapeWriter | None = None
         self._opening = threading.RLock()
@@ -46,7 +52,14 @@ class Output:
     def open(self) -> TapeWriter:
         with self._opening:
             if self.writer is None:
-                self.writer = TapeWriter(Path(self.directory))
+                if self.server is None:
+                    self.writer = TapeWriter(Path(self.directory))
+                else:
+                    make_directory(Path(self.directory))
+                    shipper = shipper_for(self.directory, self.server)
+                    self.writer = TapeWriter(shipper.outbox)
+                    shipper.follow(self.writer.id)
+                    tell_recording("servers", self.server[0])
                 tell_recording("directories", self.directory)
             return self.writer
 
@@ -70,22 +83,41 @@ class Output:
 _outputs: weakref.WeakSet[Output] = weakref.WeakSet()
 _current: Output | None = None
 _scrubbers: dict[tuple[object, ...], Scrubber] = {}
+_shippers: dict[str, "Shipper"] = {}
 
 
 def current_output() -> Output:
     global _current
-    output, directory = _current, settings.directory()
-    if output is None or output.directory != directory:
+    output, directory, server = _current, settings.directory(), settings.server()
+    if output is None or output.directory != directory or output.server != server:
         # Two threads may both get here; each then keeps a tape of its own, which is harmless.
-        output = _current = Output(directory)
+        output = _current = Output(directory, server)
     return output
+
+
+def shipper_for(directory: str, server: tuple[str, str]) -> "Shipper":
+    """One for each directory, which sends to the server named last."""
+    from graphtape.shipping.shipper import Shipper
+
+    shipper = _shippers.get(directory) or _shippers.setdefault(
+        directory, Shipper(directory, *server)
+    )
+    shipper.aim(*server)
+    return shipper
+
+
+def active_shipper(directory: str) -> "Shipper | None":
+    return _shippers.get(directory)
 
 
 def current_scrubber() -> Scrubber:
     extra = os.environ.get("GRAPHTAPE_SECRET_PATTERNS", "")
-    key = (extra, *settings.secret_patterns)
+    key = (extra, settings.token, *settings.secret_patterns)
     if key not in _scrubbers:
         patterns = [line for line in extra.splitlines() if line.strip()]
+        # One from the environment is found there, by its variable's name.
+        if len(token := (settings.token or "").strip()) >= SHORTEST_SECRET:
+            patterns.append(re.escape(token))
         try:
             _scrubbers[key] = Scrubber([*settings.secret_patterns, *patterns])
         except re.error as error:
@@ -93,19 +125,35 @@ def current_scrubber() -> Scrubber:
     return _scrubbers[key]
 
 
-def flush() -> None:
-    """Returns when all that was recorded would survive a power cut.
+def flush(timeout: float | None = 30) -> bool:
+    """Returns when all that was recorded would survive a power cut, and a team server has it.
 
-    Nothing is queued in the process, so surviving the process's own death needs no call.
+    Nothing is queued in the process, so surviving the process's own death needs no call. The
+    result is False if the server refused, or had not acknowledged all after `timeout` seconds.
     """
     for output in list(_outputs):
         output.sync()
+    if server := settings.server():
+        shipper_for(settings.directory(), server)
+    return all(shipper.flush(timeout) for shipper in list(_shippers.values()))
+
+
+def _at_exit() -> None:
+    for output in list(_outputs):
+        if output.server is not None:
+            # This closes the tape, but only once no thread is appending to it.
+            output.writer = None
+    for shipper in list(_shippers.values()):
+        shipper.finish()
 
 
 def _after_fork() -> None:
+    _shippers.clear()
     for output in list(_outputs):
         output.leave_to_parent()
 
 
+# Registered before the recorder's own hook, so it runs after that has ended the open spans.
+atexit.register(_at_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

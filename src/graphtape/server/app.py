@@ -9,9 +9,10 @@ from starlette.staticfiles import StaticFiles
 
 from graphtape.errors import GraphtapeError, NotFoundError
 from graphtape.formats.page import STATIC
-from graphtape.server import api, live, metrics, otlp, receiving, uploads, viewer_api
+from graphtape.server import api, live, metrics, otlp, receiving, store_api, uploads, viewer_api
 from graphtape.server.bodies import RefusedBodyError
 from graphtape.server.guard import Guard
+from graphtape.server.intake import Intake
 from graphtape.server.pages import viewer_page
 from graphtape.server.replies import refusal, reply
 from graphtape.server.tokens import Access
@@ -26,6 +27,7 @@ def create_app(watcher: live.Watcher, access: Access, at_once: int) -> Starlette
             *receiving.ROUTES,
             *otlp.ROUTES,
             *api.ROUTES,
+            *store_api.ROUTES,
             *viewer_api.ROUTES,
             Route("/api/changes", live.changes),
             Route("/api/{rest:path}", _no_such_route),
@@ -41,6 +43,7 @@ def create_app(watcher: live.Watcher, access: Access, at_once: int) -> Starlette
         exception_handlers={GraphtapeError: refusal, RefusedBodyError: _refused_body},
     )
     app.state.watcher = watcher
+    app.state.intake = Intake(watcher)
     app.state.metrics = counts
     app.state.open_runs = viewer_api.OpenRuns()
     return app

@@ -1,21 +1,22 @@
 """Checks a frame from another machine, so that nothing is stored that readers would trip on."""
 
-import json
 import re
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
 from graphtape.errors import GraphtapeError
 from graphtape.model.shapes import SHAPES, check_shapes
 from graphtape.tape.frames import Frame
-from graphtape.tape.values import Values, untyped
+from graphtape.tape.values import Values
 from graphtape.tape.wire import JOINED, MAX_LENGTH, REFERENCE, TYPED, digest_of
 
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
 _YEAR_9000 = 221_845_392_000_000_000
 _MOST_EXPANDED = 16 * MAX_LENGTH
-_as_json = json.JSONEncoder(allow_nan=False, check_circular=False, ensure_ascii=False).encode
+# All the shapes as one type, which one call checks.
+_Facts = TypedDict("_Facts", SHAPES, total=False)  # type: ignore[misc]
+_to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
 class Inspector:
@@ -25,7 +26,8 @@ class Inspector:
         self._values: dict[bytes, bytes] = {}
         self._sizes: dict[bytes, int] = {}
         self._size = 0
-        self._sound_facts: set[bytes] = set()
+        self._sound: set[bytes] = set()
+        """Content that has passed. One span's output is often the next one's input."""
         self._decode = msgspec.msgpack.Decoder(ext_hook=self._extension).decode
 
     def fault_in(self, frame: Frame) -> str | None:
@@ -34,7 +36,7 @@ class Inspector:
         except GraphtapeError as error:
             return str(error)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-            return f"a value is malformed ({str(error)[:100]})"
+            return f"it is malformed ({str(error)[:100]})"
         return None
 
     def _check(self, frame: Frame) -> None:
@@ -45,19 +47,19 @@ class Inspector:
             raise GraphtapeError("the session's id is empty")
         if not 0 <= event.at < _YEAR_9000:
             raise GraphtapeError(f"the time of span {event.span[:40]} is out of range")
-        # Most facts recur, and looking them up is quicker than checking them.
-        if event.facts and (key := msgspec.msgpack.encode(event.facts)) not in self._sound_facts:
-            _as_json(event.facts)
-            check_shapes(event.span, event.facts, event.facts.get)
-            self._sound_facts.add(key)
+        if event.facts:
+            _check_plain(event.facts)
+            msgspec.convert(event.facts, _Facts)
         if frame.values:
-            if any(digest != digest_of(value) for digest, value in frame.values.items()):
+            if list(frame.values) != list(map(digest_of, frame.values.values())):
                 raise GraphtapeError("a value does not match its digest")
             self._values.update(frame.values)
             for digest in frame.values:
                 self._expanded_size(digest)
         for name, encoded in event.content.items():
-            self._measure(encoded)
+            if (data := bytes(encoded)) not in self._sound:
+                self._measure(data)
+                self._sound.add(data)
             if name in SHAPES:
                 self._check_shape(event.span, name, encoded)
 
@@ -78,13 +80,13 @@ class Inspector:
             self._sizes[digest] = self._measure(self._values[digest])
         return self._sizes.get(digest, 0)
 
-    def _measure(self, encoded: msgspec.Raw | bytes) -> int:
+    def _measure(self, encoded: bytes) -> int:
         """Raises unless it is JSON data that stays within reason once its references are read."""
         outer, self._size = self._size, len(encoded)
         try:
             value = self._decode(encoded)
             if value is not None and type(value) is not str:
-                _as_json(value)
+                _check_plain(value)
             if self._size > _MOST_EXPANDED:
                 raise GraphtapeError("a value expands to more than any recording holds")
             return self._size
@@ -101,5 +103,12 @@ class Inspector:
         if code != TYPED:
             raise ValueError(f"unknown extension {code}")
         name, body = self._decode(data)
-        # Only these hold what JSON can't. The bodies of the others may be references, unread here.
-        return untyped(name, body) if type(body) is bytes else body
+        if type(body) is bytes and name in ("bytes", "str"):
+            return None
+        return body
+
+
+def _check_plain(value: Any) -> None:
+    """Bytes, NaN, times and keys that aren't text all come back changed."""
+    if _from_json(_to_json(value)) != value:
+        raise GraphtapeError("it holds a value that is not plain data")

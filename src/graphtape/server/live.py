@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -15,11 +16,16 @@ from graphtape.store.store import Store
 
 _POLL_SECONDS = 0.08
 """Polling, because a process's death shows only as a lock that is no longer held."""
+_SHARED_POLL_SECONDS = 0.25
+"""A team's store changes all the time, and every open page asks again when it is told."""
 
 
 class Watcher:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, shared: bool = False) -> None:
         self._store = store
+        self._pause = _SHARED_POLL_SECONDS if shared else _POLL_SECONDS
+        self._polling = asyncio.Lock()
+        self._polled_until, self._latest = 0.0, ""
         self._lock = threading.Lock()
         self._long_job = LongJob(store)
         self.stopping = False
@@ -39,15 +45,22 @@ class Watcher:
         """Runs only while a page is listening, so an unwatched viewer does no work."""
         yield "retry: 1000\n\n"
         told = None
-        clock = asyncio.get_running_loop().time
         while not self.stopping:
-            began = clock()
-            revision = await run_in_threadpool(self._revision)
+            revision = await self._poll()
             if revision != told:
                 told = revision
                 yield f"data: {revision}\n\n"
-            # However much is being recorded, half the time is left for answering requests.
-            await asyncio.sleep(max(_POLL_SECONDS, min(clock() - began, 1)))
+            await asyncio.sleep(self._polled_until - time.monotonic())
+
+    async def _poll(self) -> str:
+        """One look at the store serves all the pages that are open."""
+        async with self._polling:
+            if (began := time.monotonic()) >= self._polled_until:
+                self._latest = await run_in_threadpool(self._revision)
+                now = time.monotonic()
+                # However much is being recorded, half the time is left for answering requests.
+                self._polled_until = now + max(self._pause, min(now - began, 1))
+        return self._latest
 
     def _revision(self) -> str:
         with suppress(GraphtapeError):

@@ -11,7 +11,6 @@ from graphtape.store.filters import Filters
 from graphtape.store.store import Store
 
 _PAUSE_SECONDS = 3600
-_RUNS_AT_ONCE = 100_000
 
 logger = logging.getLogger("graphtape")
 
@@ -28,12 +27,6 @@ async def expire_regularly(watcher: Watcher, age: str, metrics: Metrics) -> None
 
 
 def expire(store: Store, age: str) -> int:
-    """A session with a run under way is left until that ends, since it may need its history."""
-    expired = spared = 0
-    while old := store.runs(Filters(until=age), _RUNS_AT_ONCE, spared):
-        busy = {run.session_id for run in store.runs(Filters(status="running"))}
-        chosen = [run.id for run in old if run.session_id not in busy]
-        if chosen:
-            store.delete(chosen)
-        expired, spared = expired + len(chosen), spared + len(old) - len(chosen)
-    return expired
+    if old := store.run_ids(Filters(until=age)):
+        store.delete(old)
+    return len(old)

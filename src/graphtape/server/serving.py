@@ -51,7 +51,7 @@ def serve(
     keep: str | None = None,
     uploads: int = AT_ONCE,
 ) -> None:
-    watcher = Watcher(store)
+    watcher = Watcher(store, access.shared)
     app = create_app(watcher, access, uploads)
 
     class Server(uvicorn.Server):

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from graphtape.server.metrics import Metrics
 from graphtape.server.replies import reply
 
-AT_ONCE = 16
+AT_ONCE = 64
 _BODY_SECONDS = 120
 _DRAINING_SECONDS = 2
 

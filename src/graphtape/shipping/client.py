@@ -1,11 +1,13 @@
 """One request to a team server. It uses urllib, which graphtape's HTTP capture doesn't watch."""
 
+# Loaded now: a fork while the shipping thread imported it would leave the child waiting for ever.
+import encodings.idna  # noqa: F401
 import json
 import ssl
 import urllib.request
-from functools import cached_property
+from functools import cache
 from http.client import HTTPException, HTTPResponse
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import zstandard
 
@@ -21,7 +23,7 @@ class ServerError(GraphtapeError):
         self.status = status
         """None if there was no answer."""
         self.retry_after = retry_after
-        self.reason = message
+        self.reason = ""
         """In the server's own words, if it gave any."""
 
     @property
@@ -31,8 +33,9 @@ class ServerError(GraphtapeError):
 
 
 class Client:
-    def __init__(self, url: str, token: str) -> None:
-        self._url, self._token = url.rstrip("/"), token
+    def __init__(self, url: str, token: str, *, timeout: float = 60) -> None:
+        """`timeout` is for each wait on the socket, and not for a whole request."""
+        self._url, self._token, self._timeout = url.rstrip("/"), token, timeout
 
     @property
     def url(self) -> str:
@@ -49,7 +52,10 @@ class Client:
             )
         return self._url
 
-    def request(self, path: str, body: bytes | None = None, *, timeout: float = 60) -> bytes:
+    def address_with_token(self, page: str) -> str:
+        return f"{self.url}{page}?token={quote(self._token, safe='')}"
+
+    def request(self, path: str, body: bytes | None = None) -> bytes:
         """A GET or, with a body, a POST. Raises ServerError for any answer but 200."""
         request = urllib.request.Request(self.url + path, headers=self._headers())
         if body is not None:
@@ -58,7 +64,7 @@ class Client:
             request.add_header("Content-Encoding", "zstd")
         marked = own_traffic.set(True)
         try:
-            with self._opener.open(request, timeout=timeout) as response:
+            with _opener(request.type == "https").open(request, timeout=self._timeout) as response:
                 if response.status != 200:
                     raise self._refusal(response)
                 answer: bytes = response.read()
@@ -78,18 +84,6 @@ class Client:
             raise ServerError("GRAPHTAPE_TOKEN must be printable ASCII", 401)
         return {"Authorization": f"Bearer {self._token}", "User-Agent": "graphtape"}
 
-    @cached_property
-    def _opener(self) -> urllib.request.OpenerDirector:
-        """With no handler for redirects, so that the token goes to no other address."""
-        opener = urllib.request.OpenerDirector()
-        # Only the variables: on macOS, asking the system for its proxies crashes a forked child.
-        opener.add_handler(urllib.request.ProxyHandler(urllib.request.getproxies_environment()))
-        opener.add_handler(urllib.request.UnknownHandler())
-        opener.add_handler(urllib.request.HTTPHandler())
-        if self.url.lower().startswith("https:"):
-            opener.add_handler(urllib.request.HTTPSHandler(context=ssl.create_default_context()))
-        return opener
-
     def _refusal(self, response: HTTPResponse) -> ServerError:
         try:
             reason = str(json.loads(response.read(_LONGEST_REASON))["error"])
@@ -101,5 +95,18 @@ class Client:
         seconds = int(wait) if wait.isdecimal() and len(wait) < 9 else 0
         message = f"{self.url} answered {response.status}: {reason or response.reason}"
         error = ServerError(message.replace(self._token, "[redacted]"), response.status, seconds)
-        error.reason = reason or error.reason
+        error.reason = reason
         return error
+
+
+@cache
+def _opener(secure: bool) -> urllib.request.OpenerDirector:
+    """With no handler for redirects, so that the token goes to no other address."""
+    opener = urllib.request.OpenerDirector()
+    # Only the variables: on macOS, asking the system for its proxies crashes a forked child.
+    opener.add_handler(urllib.request.ProxyHandler(urllib.request.getproxies_environment()))
+    opener.add_handler(urllib.request.UnknownHandler())
+    opener.add_handler(urllib.request.HTTPHandler())
+    if secure:
+        opener.add_handler(urllib.request.HTTPSHandler(context=ssl.create_default_context()))
+    return opener

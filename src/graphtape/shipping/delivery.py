@@ -1,13 +1,13 @@
 """Hands frames to a server, in as many requests as its limit on their size needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 
 from graphtape.model.events import Note
 from graphtape.shipping.client import Client, ServerError
-from graphtape.tape.frames import HEADER, Frame, encode_frame
+from graphtape.tape.frames import HEADER, Frame, encode_frame, read_frames
 
 
 class Refusal(msgspec.Struct):
@@ -30,25 +30,25 @@ class Receipt(msgspec.Struct):
 class Delivery:
     client: Client
     writer: str
+    stored: int = 0
     refused: list[tuple[bytes, str]] = field(default_factory=list)
     """Encoded frames that the server will not take, and why."""
     lacking: set[str] = field(default_factory=set)
 
-    def send(self, frames: Sequence[Frame], encoded: bytes = b"", *, gone: bool = False) -> None:
-        """`encoded` spares encoding them again. Raises ServerError, and is safe to repeat."""
-        encoded = encoded or b"".join(map(encode_frame, frames))
+    def send(self, encoded: bytes, *, gone: bool = False) -> None:
+        """Takes whole frames. Raises ServerError, and is safe to repeat."""
         try:
             self._post(HEADER + encoded, gone)
         except ServerError as error:
-            if error.status != 413 or not frames:
+            if error.status != 413 or not encoded:
                 raise
-            first, second = _halves(frames)
+            first, second = _halves(frames_in(encoded))
             if first:
-                self.send(first)
+                self.send(encode_frames(first))
             else:
                 self.refused.append((encoded, str(error)))
             if second or gone:
-                self.send(second, gone=gone)
+                self.send(encode_frames(second), gone=gone)
 
     def _post(self, body: bytes, gone: bool) -> None:
         answer = self.client.request(f"/v1/tapes/{self.writer}{'?gone=1' if gone else ''}", body)
@@ -58,7 +58,16 @@ class Delivery:
             # A login page says 200 too.
             raise ServerError(f"{self.client.url} is not a graphtape server", 200) from None
         self.refused += [(body[each.start : each.end], each.reason) for each in receipt.refused]
+        self.stored += receipt.stored
         self.lacking |= receipt.lacking
+
+
+def frames_in(encoded: bytes) -> list[Frame]:
+    return [item for item, _ in read_frames(encoded, 0, finished=True) if isinstance(item, Frame)]
+
+
+def encode_frames(frames: Iterable[Frame]) -> bytes:
+    return b"".join(map(encode_frame, frames))
 
 
 def carrier(beside: Frame, values: dict[bytes, bytes]) -> Frame:
@@ -71,9 +80,9 @@ def _halves(frames: Sequence[Frame]) -> tuple[Sequence[Frame], Sequence[Frame]]:
     """Both are empty if there is no way to divide them."""
     if len(frames) > 1:
         return frames[: len(frames) // 2], frames[len(frames) // 2 :]
-    [frame] = frames
-    values = list(frame.values.items())
+    values = [value for frame in frames for value in frame.values.items()]
     if len(values) < 2:
         return [], []
+    [frame] = frames
     first, second = dict(values[: len(values) // 2]), dict(values[len(values) // 2 :])
     return [carrier(frame, first)], [msgspec.structs.replace(frame, values=second)]

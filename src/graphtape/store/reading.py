@@ -12,8 +12,23 @@ from graphtape.store.store import Store
 
 
 def open_store(directory: str | None = None) -> Store:
-    """The store, with everything recorded so far in it."""
-    store = Store(Path(directory or settings.directory()))
+    """The team server's store, if one is named, with everything recorded here so far in it.
+
+    A `directory` from which nothing was ever shipped is a store of its own.
+    """
+    if server := settings.server():
+        from graphtape.shipping.outbox import outbox_of
+        from graphtape.store.remote import RemoteStore
+
+        if directory is None or outbox_of(directory).is_dir():
+            store = RemoteStore(Path(directory or settings.directory()), server)
+            store.catch_up()
+            return store
+    return open_local(directory or settings.directory())
+
+
+def open_local(directory: str) -> Store:
+    store = Store(Path(directory))
     store.catch_up()
     return store
 
@@ -70,12 +85,22 @@ def records_of(table: Json) -> list[Json]:
 
 def load(run: str) -> Run:
     """One run, by id, by a unique prefix of one, or as `last`."""
-    return load_from(settings.directory(), run)
+    return _whole(open_store().run(run))
 
 
-def load_from(directory: str, run: str) -> Run:
-    store = open_store(directory)
-    loaded = store.run(run)
+def load_from(directory: str, run_id: str) -> Run:
+    """A run that this process recorded. Its agent may have no server, or no right to read it."""
+    from graphtape.record.output import active_shipper
+
+    if shipper := active_shipper(directory):
+        from graphtape.store.own_runs import own_run
+
+        if run := own_run(shipper.outbox, shipper.writers.copy(), run_id):
+            return run
+    return _whole(open_store(directory).run(run_id))
+
+
+def _whole(run: Run) -> Run:
     # Read now, so that the spans of a run under way agree with its summary.
-    _ = loaded.spans
-    return loaded
+    _ = run.spans
+    return run

@@ -25,7 +25,12 @@ class TapeName(NamedTuple):
 
 
 def list_tapes(directory: Path) -> list[TapeName]:
-    stems = (path.stem.rpartition(".") for path in directory.glob("tapes/*.tape"))
+    # Not a glob, which takes a process that is out of descriptors for an empty folder.
+    try:
+        files = os.listdir(directory / "tapes")
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+    stems = (file.removesuffix(".tape").rpartition(".") for file in files if file.endswith(".tape"))
     return sorted(
         TapeName(writer, int(number))
         for writer, _, number in stems
@@ -47,8 +52,9 @@ def is_live(tape: Path) -> bool:
     try:
         with open(tape, "rb") as file:
             return not try_lock(file.fileno(), shared=True)
-    except OSError:
-        return False
+    except OSError as error:
+        # In doubt it is live, since a dead tape gets removed.
+        return not isinstance(error, FileNotFoundError)
 
 
 def open_private(path: str | Path, flags: int) -> int:
@@ -69,6 +75,8 @@ if sys.platform == "win32":
             os.lseek(descriptor, 0, os.SEEK_SET)
         return True
 
+    try_process_lock = try_lock
+
 else:
     import fcntl
 
@@ -77,5 +85,13 @@ else:
         try:
             fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
+            return False
+        return True
+
+    def try_process_lock(descriptor: int) -> bool:
+        """A forked child doesn't inherit this lock. It doesn't keep other threads out, either."""
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
             return False
         return True

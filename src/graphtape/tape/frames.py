@@ -77,6 +77,21 @@ def read_frames(
         offset = end
 
 
+def end_of_frames(data: bytes, *, finished: bool) -> int:
+    """The end of the last whole frame, found by following lengths wherever they can be trusted."""
+    offset, last_start, unpack = 0, len(data) - _PREFIX.size, _PREFIX.unpack_from
+    before = 0
+    while offset <= last_start:
+        mark, length, _ = unpack(data, offset)
+        if mark != _MARK:
+            break
+        before, offset = offset, offset + _PREFIX.size + length
+    if offset == len(data):
+        return offset
+    # The last length that was followed may itself be the damage.
+    return max((end for _, end in read_frames(data, before, finished=finished)), default=before)
+
+
 def _frame_at(tape: bytes | mmap, offset: int) -> tuple[Frame | None, int]:
     mark, length, checksum = _PREFIX.unpack_from(tape, offset)
     start = offset + _PREFIX.size

@@ -30,7 +30,8 @@ class TapeWriter:
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self._name = TapeName(f"{os.getpid()}-{os.urandom(6).hex()}", 0)
+        self.id = f"{os.getpid()}-{os.urandom(6).hex()}"
+        self._name = TapeName(self.id, 0)
         self._descriptor = self._inode = -1
         self._written: Callable[[str], set[bytes]]
         make_directory(directory)

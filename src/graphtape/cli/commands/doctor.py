@@ -5,18 +5,25 @@ import typer
 
 def doctor(
     rebuild: Annotated[
-        bool, typer.Option("--rebuild", help="Make the store's derived tables again.")
+        bool, typer.Option("--rebuild", help="Make the local store's derived tables again.")
     ] = False,
 ) -> None:
     """Find out why nothing is recorded."""
+    import os
+
     from graphtape.cli.checks import run_checks
     from graphtape.cli.render.terminal import print_lines
+    from graphtape.cli.server_checks import check_server
+    from graphtape.record.settings import settings
     from graphtape.store.reading import open_store
 
+    server = settings.server()
+    # The other checks are of this machine, and their test call must not be shipped.
+    os.environ.pop("GRAPHTAPE_URL", None)
     if rebuild:
         open_store().rebuild()
     marks = {"ok": ("✓ ", "green"), "warning": ("! ", "yellow"), "problem": ("✗ ", "red")}
-    checks = list(run_checks())
+    checks = [*run_checks(), *check_server(server, settings.directory())]
     print_lines([marks[verdict], (message, "")] for verdict, message in checks)
     if any(verdict == "problem" for verdict, _ in checks):
         raise typer.Exit(1)

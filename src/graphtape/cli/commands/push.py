@@ -11,21 +11,18 @@ def push(
     ] = False,
 ) -> None:
     """Send the local store to the server that GRAPHTAPE_URL names. It is safe to repeat."""
-    from pathlib import Path
-
-    from graphtape.cli.pushing import push_store
+    from graphtape.cli.pushing import push_outbox, push_store
     from graphtape.cli.render.figures import counted
     from graphtape.cli.render.terminal import say
     from graphtape.record.settings import settings
     from graphtape.shipping.client import Client
-    from graphtape.store.store import Store
+    from graphtape.store.reading import open_local
 
     server = settings.server()
     if server is None:
         raise UsageError("set GRAPHTAPE_URL and GRAPHTAPE_TOKEN to say which server to push to")
     client = Client(*server)
-    store = Store(Path(settings.directory()))
-    store.catch_up()
+    store = open_local(settings.directory())
     pushed = push_store(store, client)
     say(f"pushed {counted(len(pushed.stored), 'run')} from {store.directory} to {client.url}")
     if delete and pushed.erasable:
@@ -35,5 +32,8 @@ def push(
         say(f"left {counted(pushed.running, 'run')} under way: push again later")
     for run_id, reason in pushed.refused.items():
         say(f"the server refused part of run {run_id[:8]}, which stays here: {reason}")
-    if pushed.refused:
+    problems = push_outbox(settings.directory(), server)
+    for problem in problems:
+        say(problem)
+    if pushed.refused or problems:
         raise typer.Exit(1)

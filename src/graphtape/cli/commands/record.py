@@ -2,6 +2,7 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -57,14 +58,23 @@ def _told(folder: Path, what: str) -> list[str]:
 def _what_happened(recording_id: str, folder: Path, program: str) -> str:
     from graphtape.cli.render.figures import counted
 
-    stopped = _told(folder, "stopped")
+    stopped, directories = _told(folder, "stopped"), _told(folder, "directories")
+    servers = _told(folder, "servers")
     try:
-        statuses = _count_runs(recording_id, _told(folder, "directories"))
+        statuses = (
+            _count_shipped(recording_id, directories, servers)
+            if servers
+            else _count_runs(recording_id, directories)
+        )
     except GraphtapeError as error:
         return f"recording stopped: {stopped[0]}" if stopped else f"recorded, but {error}"
+    if servers and not statuses:
+        then = f", then stopped: {stopped[0]}" if stopped else ""
+        return f"recorded, and shipped to {servers[0]}{then}"
     if statuses:
         kinds = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
         recorded = f"recorded {counted(statuses.total(), 'run')} ({kinds})"
+        recorded += f", and shipped to {servers[0]}" if servers else ""
         if stopped:
             return f"{recorded}, then stopped: {stopped[0]}"
         return f"{recorded}. See: graphtape {'list' if statuses.total() > 1 else 'show last'}"
@@ -82,7 +92,34 @@ def _count_runs(recording_id: str, directories: list[str]) -> Counter[str]:
     statuses: Counter[str] = Counter()
     for directory in directories:
         from graphtape.store.filters import Filters
-        from graphtape.store.reading import open_store
+        from graphtape.store.reading import open_local
 
-        statuses.update(open_store(directory).count_by_status(Filters(recording=recording_id)))
+        statuses.update(open_local(directory).count_by_status(Filters(recording=recording_id)))
     return statuses
+
+
+def _count_shipped(recording_id: str, directories: list[str], urls: list[str]) -> Counter[str]:
+    """Ships what killed processes left. The count is empty unless the token may read."""
+    from graphtape.record.settings import settings
+    from graphtape.shipping.outbox import dead_writers, outbox_of
+    from graphtape.shipping.shipper import EXIT_SECONDS, Shipper
+    from graphtape.store.filters import Filters
+    from graphtape.store.remote import RemoteStore
+
+    server = settings.server()
+    # The program may have named a server in its code, and its tapes must go to no other.
+    if server and urls != [server[0]]:
+        server = None
+    for directory in directories:
+        if server and dead_writers(outbox_of(directory)):
+            Shipper(directory, *server, quiet=True).finish()
+        if dead_writers(outbox_of(directory)):
+            raise GraphtapeError(
+                f"not all is shipped. It waits in {outbox_of(directory)} for the next process, "
+                "or for: graphtape push"
+            )
+    if server:
+        with suppress(GraphtapeError):
+            store = RemoteStore(Path(directories[0]), server, EXIT_SECONDS)
+            return Counter(store.count_by_status(Filters(recording=recording_id)))
+    return Counter()

@@ -28,7 +28,7 @@ def serve(
     ] = None,
     max_uploads: Annotated[
         int, typer.Option(min=1, metavar="N", help="At once. Other senders are told to wait.")
-    ] = 16,
+    ] = 64,
 ) -> None:
     """Run a team server. It needs GRAPHTAPE_TOKEN."""
     from pathlib import Path

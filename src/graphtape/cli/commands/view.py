@@ -25,6 +25,7 @@ def view(
     from tempfile import TemporaryDirectory
 
     from graphtape.record.settings import settings
+    from graphtape.store.reading import open_store
     from graphtape.store.store import Store
 
     # An id has no dot or slash, so a file that doesn't exist is still reported as a file.
@@ -37,7 +38,7 @@ def view(
             show_in_browser(store, "/" if others else f"/runs/{first.id}", port, no_open)
         return
 
-    store = Store(Path(settings.directory()))
+    store = open_store() if settings.server() else Store(Path(settings.directory()))
     page = "/"
     if target is not None:
         store.catch_up()
@@ -46,7 +47,7 @@ def view(
 
 
 def show_in_browser(store: "Store", page: str, port: int | None, no_open: bool) -> None:
-    """Serves until interrupted."""
+    """Serves until interrupted, unless the store is a team server's, which has its own viewer."""
     import webbrowser
     from threading import Thread
     from urllib.parse import quote
@@ -54,6 +55,15 @@ def show_in_browser(store: "Store", page: str, port: int | None, no_open: bool) 
     from graphtape.cli.render.terminal import say
     from graphtape.server.serving import listen, serve
     from graphtape.server.tokens import Access, token_for
+    from graphtape.store.remote import RemoteStore
+
+    if isinstance(store, RemoteStore):
+        # Asked first, so that a wrong token is explained here, and not by a locked page.
+        store.count_sessions()
+        print(store.client.url + page, flush=True)
+        if no_open or not webbrowser.open(store.client.address_with_token(page)):
+            say("a browser needs ?token=... after that address, the first time")
+        return
 
     with listen(port) as listener:
         token = token_for(store.directory)

@@ -1,0 +1,29 @@
+import pytest
+
+import graphtape
+from graphtape.record import output
+from support.relays import relay_to
+from support.viewers import WRITE_TOKEN, team_server
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """Shared, so each test keeps to a session of its own."""
+    with team_server(tmp_path_factory.mktemp("team")) as server:
+        yield server
+
+
+@pytest.fixture
+def session(request):
+    return request.node.name
+
+
+@pytest.fixture
+def relay(server):
+    """This process ships through it, and leaves nothing for its thread to send after the test."""
+    with relay_to(server) as relay:
+        graphtape.configure(url=relay.url, token=WRITE_TOKEN)
+        yield relay
+        relay.answer = lambda body: None
+        output._at_exit()
+        output._shippers.clear()
