@@ -33,12 +33,13 @@ _LABELLED = ("node", "tool", "model", "retriever")
 def derive(batches: Sequence[Batch], tree: Tree) -> Derived:
     spans, run_id = tree.spans, batches[0].run
     summary = summarize(run_id, _session_of(batches), tree)
+    version = sum(len(batch.events) for batch in batches)
     brief = brief_of(spans)
     paths, spend = paths_of(spans), spend_by_span(spans)
     latencies = latencies_of(spans, timed=not (summary.is_edit or _is_replay(summary, spans)))
     traffic = traffic_of(spans, paths)
     failures = failures_of(spans, tree.started_at)
-    visits = list(_visit_rows(summary, spans))
+    visits = list(_visit_rows(summary, spans, version))
     metadata = _metadata(spans)
     kinds = dict.fromkeys(finding.kind for finding in brief.findings)
     total = spend.get(None, NO_SPEND)
@@ -90,7 +91,6 @@ def derive(batches: Sequence[Batch], tree: Tree) -> Derived:
     }
     indexed = Indexed(passages_of(spans, summary.session_id != run_id), " ".join(sorted(labels)))
     products = {product_of(span) for span in spans if span.kind == "model" and span.usage}
-    version = sum(len(batch.events) for batch in batches)
     return Derived(
         run, version, rows, failures, visits, products, indexed.words(), compress(indexed)
     )
@@ -167,7 +167,7 @@ def _document_count(span: Span) -> int:
     return len(documents) if isinstance(documents, list) else 0
 
 
-def _visit_rows(summary: Summary, spans: list[Span]) -> Iterator[VisitRow]:
+def _visit_rows(summary: Summary, spans: list[Span], version: int) -> Iterator[VisitRow]:
     by_thread: dict[str, list[Visit]] = {}
     for visit in visits_of(spans):
         by_thread.setdefault(visit.thread, []).append(visit)
@@ -183,4 +183,5 @@ def _visit_rows(summary: Summary, spans: list[Span]) -> Iterator[VisitRow]:
             first.came_from,
             visits[-1].left_at,
             status,
+            version,
         )

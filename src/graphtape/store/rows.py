@@ -67,6 +67,7 @@ class VisitRow(NamedTuple):
     came_from: str | None
     left_at: str | None
     status: str
+    version: int
 
 
 class DocumentRow(NamedTuple):

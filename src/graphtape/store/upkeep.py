@@ -26,21 +26,20 @@ def mark_all_stale(database: Database) -> None:
 
 def refresh_stale(database: Database) -> None:
     """In steps, so that it can be interrupted and others can write meanwhile."""
-    if not (total := count_stale(database)):
+    if not count_stale(database):
         return
     from graphtape.store.writing import refresh
 
     # Neighbours in time share their sessions' values, and their rollups.
     ids = database.column(
-        "SELECT run FROM batches WHERE run IN (SELECT run FROM stale) GROUP BY run ORDER BY min(id)"
+        "SELECT stale.run FROM stale LEFT JOIN batches ON batches.run = stale.run"
+        " GROUP BY 1 ORDER BY min(id)"
     )
     for some in _steps("updating runs", ids):
         with database.transaction():
             left = database.column("SELECT run FROM stale WHERE run IN ?", [some])
             refresh(database, left)
             database.delete("stale", Sql("run IN ?", [left]))
-    if len(ids) < total:
-        database.delete("stale", Sql("run NOT IN (SELECT run FROM batches)"))
 
 
 def _notice_prices(database: Database) -> None:

@@ -193,6 +193,7 @@ MIGRATIONS = (
         came_from TEXT,
         left_at TEXT,
         status TEXT NOT NULL,
+        version INTEGER NOT NULL,
         PRIMARY KEY (thread, at, run)
     ) WITHOUT ROWID;
     CREATE TABLE links (

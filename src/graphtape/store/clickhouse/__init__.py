@@ -1,0 +1,1 @@
+"""The team store, on ClickHouse. docs/operations.md explains its design."""

@@ -1,0 +1,159 @@
+"""The store's database in ClickHouse, which any number of servers write to without locks.
+
+A run's rows carry the number of events that they were derived from, and the highest wins.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from graphtape.analysis.failures import Failure
+from graphtape.analysis.search.words import Term
+from graphtape.store.archive import scope_of
+from graphtape.store.clickhouse import schema, user_sql
+from graphtape.store.clickhouse.connections import Connections
+from graphtape.store.clickhouse.packs import ClickHousePacks
+from graphtape.store.database import PERCENTILES, Database, Pack, Packs, Selection, Sql, Table
+from graphtape.store.rows import RUN_FACETS, SPAN_COLUMNS, Derived, DocumentRow, RunRow
+from graphtape.store.totals import aggregates
+
+_OF_THE_RUN = ("key", *RUN_FACETS, "scope", "version")
+
+
+class ClickHouse(Database):
+    excludes_writers = False
+
+    def __init__(self, url: str) -> None:
+        self._connections = Connections(url)
+        self.location = self._connections.location
+        self._layout = schema.Layout(self._connections.database, self._connections.cluster)
+        schema.migrate(self._connections, self._layout)
+
+    def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return self._connections.rows(query, parameters)
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def put(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        if rows:
+            self._connections.insert(table, columns, rows)
+
+    def delete(self, table: str, where: Sql) -> None:
+        # Looking costs far less than a mutation that changes nothing.
+        if self.rows(f"SELECT 1 FROM {table} WHERE {where.text} LIMIT 1", where.parameters):
+            statement = f"DELETE FROM {self._layout.changeable(table)} WHERE {where.text}"
+            self._connections.command(statement, where.parameters)
+
+    def close(self) -> None:
+        self._connections.close()
+
+    def revision(self) -> str:
+        """Each insert or deletion takes a new block number, and a merge takes none."""
+        [(blocks,)] = self.rows(
+            "SELECT sum(last) FROM (SELECT max(greatest(max_block_number, data_version)) AS last"
+            f" FROM {self._layout.everywhere('system.parts')} WHERE database = ? AND table IN ?"
+            " GROUP BY hostName(), table, partition_id)",
+            [self._layout.database, [self._layout.local("run_rows"), self._layout.local("links")]],
+        )
+        return str(blocks)
+
+    def put_packs(self, packs: Sequence[Pack]) -> None:
+        rows = [(pack.scope, b"".join(pack.digests), pack.data) for pack in packs]
+        self.put("packs", ("scope", "digests", "data"), rows)
+
+    def packs_for(self, scopes: Collection[int]) -> Packs:
+        return ClickHousePacks(self, scopes)
+
+    def replace_packs(self, scopes: Collection[int], packs: Sequence[Pack]) -> None:
+        [newest] = self.column("SELECT max(id) FROM packs WHERE scope IN ?", [list(scopes)])
+        self.put_packs(packs)
+        self.delete("packs", Sql("scope IN ? AND id <= ?", [list(scopes), newest]))
+
+    def put_runs(self, runs: Sequence[Derived], earlier: Mapping[str, tuple[int, int]]) -> None:
+        spans, errors, whole = [], [], []
+        for rows in runs:
+            scope = scope_of(rows.run.session_id)
+            of_the_run = (rows.run.id, *rows.run.facets, scope, rows.version)
+            spans += [of_the_run + span for span in rows.spans]
+            errors += [of_the_run + failure for failure in rows.failures]
+            whole.append((*rows.run, scope, rows.version, rows.text, rows.words))
+        self.put("span_rows", (*_OF_THE_RUN, *SPAN_COLUMNS), spans)
+        self.put("error_rows", (*_OF_THE_RUN, *Failure._fields), errors)
+        self.put("run_rows", (*RunRow._fields, "scope", "version", "text", "words"), whole)
+        if again := [rows for rows in runs if rows.run.id in earlier]:
+            times = [at for rows in again for at in earlier[rows.run.id]]
+            self._retire({rows.run.id: rows.version for rows in again}, min(times), max(times))
+            if judged := [rows.run.id for rows in again if rows.run.document_count]:
+                self.delete("document_rows", Sql("run_id IN ?", [judged]))
+
+    def _retire(self, versions: dict[str, int], first_us: int, last_us: int) -> None:
+        """Rows that the new ones did not replace: a late span can move a run's start."""
+        ids = list(versions)
+        for table in ("run_rows", "span_rows", "error_rows"):
+            self._connections.command(
+                f"INSERT INTO {table} SELECT * REPLACE (1 AS deleted) FROM ("
+                f"SELECT * FROM {table} WHERE started_us BETWEEN ? AND ? AND key IN ?"
+                " AND version < transform(key, ?, ?, 0))",
+                [first_us, last_us, ids, ids, list(versions.values())],
+            )
+
+    def put_documents(self, documents: Mapping[str, Sequence[DocumentRow]]) -> None:
+        rows = [(run_id, *row) for run_id, some in documents.items() for row in some]
+        self.put("document_rows", ("run_id", *DocumentRow._fields), rows)
+
+    def remove_runs(self, run_ids: Sequence[str]) -> None:
+        columns = {
+            "document_rows": "run_id",
+            "span_rows": "key",
+            "error_rows": "key",
+            "run_rows": "id",
+        }
+        for table, column in columns.items():
+            self.delete(table, Sql(f"{column} IN ?", [list(run_ids)]))
+
+    def give_space_back(self) -> None:
+        for table in schema.TABLES:
+            self._connections.command(
+                f"ALTER TABLE {self._layout.changeable(table)} APPLY DELETED MASK"
+            )
+
+    def matching(self, terms: Sequence[Term]) -> Sql:
+        conditions: list[str] = []
+        parameters: list[Any] = []
+        if whole := [word for term in terms if not term.is_prefix for word in term.words]:
+            conditions.append("hasAllTokens(words, ?)")
+            parameters.append(whole)
+        for term in terms:
+            if term.is_prefix:
+                conditions.append("hasAnyTokens(words, ?)")
+                parameters.append(self._words_starting(term.words[0]))
+            elif len(term.words) > 1:
+                conditions.append("hasPhrase(words, ?)")
+                parameters.append(" ".join(term.words))
+        return Sql(" AND ".join(conditions), parameters)
+
+    def _words_starting(self, start: str) -> list[str]:
+        table = self._layout.local("run_rows")
+        index = f"mergeTreeTextIndex('{self._layout.database}', '{table}', 'by_word')"
+        query = f"SELECT DISTINCT token FROM {self._layout.everywhere(index)}"
+        bounds = [start, start.encode() + b"\xff"]
+        return [start, *self.column(f"{query} WHERE token > ? AND token < ?", bounds)]
+
+    def spread(self, column: str) -> str:
+        levels = ", ".join(map(str, PERCENTILES))
+        return f"(count({column}), quantilesExactInclusive({levels})({column}))"
+
+    def percentiles(self, spread: Any) -> Sequence[float] | None:
+        return spread[1] if spread[0] else None
+
+    def span_totals(self, kind: str, by: str, selection: Selection) -> list[Any]:
+        where, parameters = selection.of_their_rows
+        return self.rows(
+            f"SELECT {by}, {aggregates(self, 'span_status')} FROM span_rows"
+            f" WHERE kind = ? AND {where} GROUP BY {by}",
+            [kind, *parameters],
+        )
+
+    def select(self, query: str, most_rows: int, seconds: float) -> Table:
+        return user_sql.select(self._connections, query, most_rows, seconds)

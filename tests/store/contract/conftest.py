@@ -1,0 +1,73 @@
+"""One suite, with the same expected answers, for both databases.
+
+ClickHouse is the real engine in this process, or the server that TEST_CLICKHOUSE_URL names.
+"""
+
+import os
+import uuid
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+import graphtape
+from graphtape.store.opening import store_at
+from graphtape.tape.frames import HEADER, read_frames
+
+SERVER = os.environ.get("TEST_CLICKHOUSE_URL")
+
+
+@pytest.fixture(scope="session")
+def clickhouse(tmp_path_factory):
+    """The URL of a new database, and a store that holds it open."""
+    pytest.importorskip("clickhouse_connect" if SERVER else "chdb")
+    name = f"test_{uuid.uuid4().hex}"
+    local = f"chdb://{tmp_path_factory.mktemp('clickhouse')}?database={name}"
+    url = urlsplit(SERVER)._replace(path=name).geturl() if SERVER else local
+    store = store_at(url)
+    yield url, store.database
+    store.database._connections.command(f"DROP DATABASE {name}{store.database._layout.on_cluster}")
+    store.database.close()
+
+
+@pytest.fixture(params=["sqlite", "clickhouse"])
+def location(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "team")
+    from graphtape.store.clickhouse.schema import TABLES
+
+    url, database = request.getfixturevalue("clickhouse")
+    for table in TABLES:
+        database._connections.command(f"TRUNCATE TABLE {database._layout.changeable(table)}")
+    return url
+
+
+class Team:
+    """A server's store, and this process as its one agent."""
+
+    def __init__(self, location, directory):
+        self.store = store_at(location)
+        self._tapes = Path(directory) / "tapes"
+        self._offsets = {}
+
+    def new_frames(self):
+        frames = []
+        for tape in sorted(self._tapes.glob("*.tape")):
+            start = self._offsets.get(tape, len(HEADER))
+            for frame, end in read_frames(tape.read_bytes(), start, finished=False):
+                self._offsets[tape] = end
+                frames.append(frame)
+        return frames
+
+    def shipped(self):
+        self.store.receive("agent", self.new_frames())
+        self.store.catch_up()
+        return self.store
+
+
+@pytest.fixture
+def team(location, directory):
+    graphtape.instrument()
+    team = Team(location, directory)
+    yield team
+    team.store.database.close()

@@ -1,0 +1,111 @@
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+import graphtape
+from graphtape.errors import UsageError
+from graphtape.store.filters import Filters
+from support.graphs import thread
+from support.workshop import helper, librarian
+
+
+def found(store, search=None, **filters):
+    return [run.question for run in store.runs(Filters(search=search, **filters))]
+
+
+def places(store, search):
+    [hit] = store.search(Filters(search=search))
+    return [
+        (match["kind"], match["name"], [part["text"] for part in match["parts"] if part["hit"]])
+        for match in hit["matches"]
+    ]
+
+
+def test_words_are_found_where_they_were_said(team):
+    helper("Where is my Café order?", "ORD-1234", answer="我们会给您退款，请放心。")
+    helper("and this one", "lost-ORD-12345")
+    librarian("how long?", "Refunds take five days.", "Tents are waterproof.", answer="A week.")
+    store = team.shipped()
+
+    assert places(store, "CAFE") == [("agent", "helper", ["Café"])]
+    assert places(store, "ord-1234") == [("tool", "lookup", ["ORD-1234", "ORD-1234"])]
+    assert places(store, "退款") == [("model", "Scripted", ["退款"])]
+    assert places(store, "waterproof refund") == [("retriever", "Shelf", ["Refunds", "waterproof"])]
+    assert found(store, "keyerror") == found(store, "ORD-12345") == ["and this one"]
+    assert found(store, "ord") == ["and this one", "Where is my Café order?"]
+    assert found(store, '"five days"') == ["how long?"]
+    for absent in (
+        '"days five"',
+        '"refund"',
+        "退心",
+        "ORD-123",
+        "tents cafe",
+        '"waterproof a week"',
+    ):
+        assert found(store, absent) == []
+
+    [hit] = store.search(Filters(search="warehouse"))
+    spans = {span.id: span.name for span in store.run(hit["run"]["id"]).spans}
+    assert spans[hit["matches"][0]["span_id"]] == "lookup"
+    assert "ORD-1234 left the warehouse" in hit["matches"][0]["snippet"]
+
+
+def test_what_is_typed_is_text(team):
+    said = "a OR b NOT c NEAR(d) body:e* it's 100% \\ '); INSERT INTO x -- ? \ud800"
+    helper(said, metadata={"session_id": "x'; INSERT INTO y -- ?\\"})
+    helper("a plain question")
+    store = team.shipped()
+
+    for typed in (said, "a OR b", "NEAR(d", "body:e*", '"insert into', "%", "\\", "');"):
+        assert len(store.search(Filters(search=typed))) == 1, typed
+    assert found(store, "plain OR nothing") == found(store, "*** ^") == []
+    assert len(found(store, session="x'; INSERT INTO y -- ?\\")) == 1
+    with pytest.raises(UsageError, match="2,000 characters"):
+        found(store, "x" * 2001)
+
+
+def test_history_counts_for_the_run_in_which_it_was_said(team):
+    saver = InMemorySaver()
+    for question in ("about tents", "about stoves", "about tents"):
+        helper(question, answer=f"all {question[6:]} ok", checkpointer=saver, **thread())
+    store = team.shipped()
+
+    assert found(store, "stoves") == ["about stoves"]
+    assert found(store, '"all tents ok"') == ["about tents"] * 2
+
+
+def test_filters(team):
+    helper("one", "A", metadata={"user": "ann", "vip": True}, tags=["beta"])
+    graphtape.configure(environment="staging")
+    helper("two", "lost", model="gpt-4o", metadata={"user": "bob", "tier": 2})
+    helper("three", model="home-made")
+    helper("four", "A", "A", "A", "A", "A")
+    store = team.shipped()
+    slowest = max(store.runs(Filters()), key=lambda run: run.duration_ms)
+
+    expected = [
+        ({"tool": "lookup"}, "four two one"),
+        ({"tool": "lookup", "failed": True}, "two"),
+        ({"node": "think", "failed": True}, ""),
+        ({"failed": True}, "two"),
+        ({"node": "tools", "status": "ok", "environment": "staging"}, "four"),
+        ({"model": "gpt-4o"}, "two"),
+        ({"edge": "tools->think"}, "four one"),
+        ({"metadata": {"user": "ann", "vip": "true"}}, "one"),
+        ({"metadata": {"tier": 2}}, "two"),
+        ({"metadata": {"user": "an"}}, ""),
+        ({"tag": "beta"}, "one"),
+        ({"finding": "tool_loop"}, "four"),
+        ({"finding": "any", "search": "warehouse"}, "four"),
+        ({"unpriced": True}, "three"),
+        ({"min_cost_usd": 0.0002}, "two"),
+        ({"max_cost_usd": 0.00005}, "one"),
+        ({"min_duration_ms": slowest.duration_ms - 0.001}, slowest.question),
+        ({"max_duration_ms": 0}, ""),
+        ({"agent": "helper", "since": "1h", "until": "2999-01-01"}, "four three two one"),
+    ]
+    for filters, questions in expected:
+        assert found(store, **filters) == questions.split(), filters
+        again = Filters.from_query(Filters(**filters).to_query())
+        assert sum(store.count_by_status(again).values()) == len(questions.split())
+    assert [run.question for run in store.runs(Filters(), 2, 1)] == ["three", "two"]
+    assert store.facets() == {"agents": ["helper"], "environments": ["staging"]}
