@@ -96,14 +96,23 @@ def latencies_of(spans: list[Span], timed: bool) -> list[int | None]:
 
 
 def _waited_ms(spans: list[Span]) -> dict[str, float]:
-    """By span id, the time between the pauses and resumes that it holds."""
+    """By span id, how long it waited for a person, inside it or between a pause and its resume."""
+    waits = [(span, span.start_ms, span.end_ms or 0) for span in spans if "human" in span.facts]
+    for pause, resume in pauses.inner_resumes(pauses.visits_of(spans)):
+        waits.append((resume.span, pause.span.end_ms or 0, resume.span.start_ms))
+    by_id = {span.id: span for span in spans} if waits else {}
     waited: dict[str, float] = {}
-    pairs = pauses.inner_resumes(pauses.visits_of(spans))
-    by_id = {span.id: span for span in spans} if pairs else {}
-    for pause, resume in pairs:
-        since, until = pause.span.end_ms or 0, resume.span.start_ms
-        span = resume.span
-        while span.parent_id is not None:
-            span = by_id[span.parent_id]
-            waited[span.id] = waited.get(span.id, 0) + max(until - max(since, span.start_ms), 0)
+    reached: dict[str, float] = {}
+    for inner, since, until in sorted(waits, key=lambda wait: wait[1]):
+        span: Span | None = inner
+        while span is not None:
+            begins = max(since, reached.get(span.id, span.start_ms))
+            waited[span.id] = waited.get(span.id, 0) + max(until - begins, 0)
+            reached[span.id] = max(begins, until)
+            span = by_id.get(span.parent_id or "")
     return waited
+
+
+def is_asking(span: Span) -> bool:
+    """A program that waits for a person without pausing, as at a prompt."""
+    return span.status == "running" and "human" in span.facts

@@ -48,7 +48,7 @@ class Rates(NamedTuple):
 
 class _OwnPrice(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
     input: _PerMillion
-    output: _PerMillion = 0
+    output: _PerMillion
     cache_read: _PerMillion | None = None
     cache_write: _PerMillion | None = None
 

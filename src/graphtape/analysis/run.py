@@ -98,7 +98,7 @@ class Run(Summary):
         from graphtape.analysis.span_json import interrupts_json
 
         asked = {
-            (item["id"], id(self.answers.get(span.id))): item
+            (str(item.get("id")), id(self.answers.get(span.id))): item
             for span in self.spans
             if span.kind == "agent" and span.status == "paused"
             for item in interrupts_json(span, self.answers.get(span.id, {}))
@@ -130,7 +130,8 @@ class Run(Summary):
     def _recording(self) -> dict[str, Any] | None:
         if self.recording is None:
             return None
-        described = self._brief.root.get("command") or {}
+        described = self._brief.root.get("command")
+        described = described if isinstance(described, dict) else {}
         return {"id": self.recording, **{k: described.get(k) for k in ("command", "directory")}}
 
 

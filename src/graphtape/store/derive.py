@@ -6,7 +6,14 @@ from typing import Any
 
 from graphtape.analysis.cost import is_free, product_of
 from graphtape.analysis.failures import failures_of
-from graphtape.analysis.measures import NO_SPEND, latencies_of, paths_of, short_name, spend_by_span
+from graphtape.analysis.measures import (
+    NO_SPEND,
+    is_asking,
+    latencies_of,
+    paths_of,
+    short_name,
+    spend_by_span,
+)
 from graphtape.analysis.pauses import Visit, visits_of
 from graphtape.analysis.routes import traffic_of
 from graphtape.analysis.run import brief_of
@@ -17,8 +24,7 @@ from graphtape.analysis.text import describe
 from graphtape.model.fold import Tree
 from graphtape.model.span import Span
 from graphtape.model.summary import Summary
-from graphtape.store.archive import Batch, compress
-from graphtape.store.archive import open_spans as open_spans
+from graphtape.store.archive import Batch, compress, open_spans
 from graphtape.store.filters import metadata_text, storable
 from graphtape.store.indexed import Indexed
 from graphtape.store.reader import encode_brief
@@ -87,6 +93,7 @@ def derive(batches: Sequence[Batch], tree: Tree) -> Derived:
         *(label("error", failure.group_id) for failure in failures),
         *(label("metadata", key, metadata_text(value)) for key, value in metadata.items()),
         *(label("tag", str(tag)) for tag in _tags(spans)),
+        *([label("asking")] if still_open and any(map(is_asking, spans)) else ()),
         *([label("unpriced")] if total.unpriced_calls else ()),
     }
     indexed = Indexed(passages_of(spans, summary.session_id != run_id), " ".join(sorted(labels)))

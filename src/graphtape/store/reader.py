@@ -1,6 +1,9 @@
 """Reads runs back from their rows and their events."""
 
-from collections.abc import Collection, Sequence
+import logging
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -8,7 +11,7 @@ import msgspec
 
 from graphtape.analysis.findings.finding import Finding
 from graphtape.analysis.run import Brief, Run
-from graphtape.errors import NotFoundError
+from graphtape.errors import GraphtapeError, NotFoundError
 from graphtape.model.events import Content, Facts, Status
 from graphtape.model.fold import Tree, fold
 from graphtape.model.span import Span
@@ -54,6 +57,21 @@ class Reader:
 
     def _values(self, scopes: frozenset[int]) -> Values:
         return Values(ValueSource(self.archive, scopes, self.packs, self._at_hand))
+
+
+@contextmanager
+def skipping_odd(run_id: str) -> Iterator[None]:
+    """One run that the analysis fails on must not hold up all the others. Its events are kept."""
+    try:
+        yield
+    except GraphtapeError:
+        raise
+    except Exception as error:
+        if os.environ.get("GRAPHTAPE_STRICT") == "1":
+            raise
+        logging.getLogger("graphtape").warning(
+            "graphtape: can't read run %a: %.200a", run_id[:8], error
+        )
 
 
 class _Brief(msgspec.Struct, array_like=True):

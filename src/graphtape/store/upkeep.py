@@ -1,6 +1,7 @@
 """Rows that are derived later, or again: after a migration, a change of prices, or on first use."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from graphtape.analysis.prices import Product, price_list
 from graphtape.analysis.text import describe
@@ -8,9 +9,14 @@ from graphtape.store import progress
 from graphtape.store.archive import Archive, distinct
 from graphtape.store.database import Database, Sql
 from graphtape.store.filters import Filters
+from graphtape.store.reader import Reader, skipping_odd
 from graphtape.store.rows import DocumentRow
 
+if TYPE_CHECKING:
+    from graphtape.analysis.retrieval.documents import Document
+
 _STEP_RUNS = 250
+_LONGEST_NAME = 1000
 
 
 def count_stale(database: Database) -> int:
@@ -65,7 +71,6 @@ def _notice_prices(database: Database) -> None:
 def fill_documents(database: Database) -> None:
     """Judging a run's documents takes milliseconds, which ingest can't spare."""
     from graphtape.analysis.retrieval.funnel import funnel_of
-    from graphtape.store.reader import Reader
 
     ids = database.column(
         "SELECT id FROM run_rows WHERE document_count > 0"
@@ -77,19 +82,25 @@ def fill_documents(database: Database) -> None:
             runs = Archive(database).stored(some)
             reader = Reader(database, {batch.scope for each in runs.values() for batch in each})
             for run_id, batches in runs.items():
-                funnel = funnel_of(reader.tree(distinct(batches)).spans)
-                documents[run_id] = [
-                    DocumentRow(
-                        *(each.span.id, each.rank, describe(each.id, 1000)),
-                        each.label and describe(each.label),
-                        each.kind,
-                        each.source and describe(each.source, 1000),
-                        None if each.score is None else float(each.score),
-                        *(each.in_prompt, each.used, each.answer_overlap),
-                    )
-                    for each in (funnel.documents if funnel else ())
-                ]
+                with skipping_odd(run_id):
+                    funnel = funnel_of(reader.tree(distinct(batches)).spans)
+                    documents[run_id] = list(map(_document_row, funnel.documents if funnel else ()))
             database.put_documents(documents)
+
+
+def _document_row(document: "Document") -> DocumentRow:
+    return DocumentRow(
+        document.span.id,
+        document.rank,
+        describe(document.id, _LONGEST_NAME),
+        document.label and describe(document.label),
+        document.kind,
+        document.source and describe(document.source, _LONGEST_NAME),
+        None if document.score is None else float(document.score),
+        document.in_prompt,
+        document.used,
+        document.answer_overlap,
+    )
 
 
 def _steps(job: str, ids: Sequence[str]) -> Iterator[list[str]]:

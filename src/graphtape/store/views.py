@@ -17,6 +17,7 @@ _RUNS = {
     "output_tokens": "output_tokens",
     "cache_read_tokens": "cache_read_tokens",
     "cost_usd": "cost_usd",
+    "known_cost_usd": "known_cost",
     "unpriced_calls": "unpriced_calls",
     "question": "question",
     "answer": "answer",

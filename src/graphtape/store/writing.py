@@ -3,22 +3,17 @@
 Each function here is called in a transaction, and may be called again with the same events.
 """
 
-import logging
-import os
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 
 from graphtape.analysis.prices import Product, price_list
-from graphtape.errors import GraphtapeError
 from graphtape.model.events import End
 from graphtape.store.archive import Archive, Arrivals, Batch, ValuesByScope, distinct, open_spans
 from graphtape.store.database import Database
 from graphtape.store.derive import derive
 from graphtape.store.links import add_visits
-from graphtape.store.reader import Reader, unfinished
+from graphtape.store.reader import Reader, skipping_odd, unfinished
 from graphtape.store.rows import Derived
-
-logger = logging.getLogger("graphtape")
 
 
 def absorb(database: Database, arrivals: Arrivals) -> Reader:
@@ -89,17 +84,10 @@ def _write_rows(
 
 def _derived(reader: Reader, stored: list[Batch]) -> Derived | None:
     batches = [batch for batch in distinct(stored) if batch.events]
-    try:
+    with skipping_odd(stored[0].run):
         tree = reader.tree(batches)
         return derive(batches, tree) if tree.spans else None
-    except GraphtapeError:
-        raise
-    except Exception as error:
-        # One odd run must not hold up all the others. Its events are kept.
-        if os.environ.get("GRAPHTAPE_STRICT") == "1":
-            raise
-        logger.warning("graphtape: can't read run %r: %.200r", stored[0].run[:8], error)
-        return None
+    return None
 
 
 def _note_products(database: Database, products: set[Product]) -> None:

@@ -1,5 +1,6 @@
 import pytest
 
+import graphtape
 from graphtape.errors import UsageError
 from graphtape.store import views
 from support.workshop import helper, librarian
@@ -77,6 +78,15 @@ def test_a_query_can_only_read_the_views(team, tmp_path):
             pytest.fail(query)
     assert len(store.run("last").spans) == 3
     assert not (tmp_path / "out").exists()
+
+
+def test_sqlite_is_stopped_even_inside_one_function():
+    endless = "SELECT instr(printf('%.*c', 4000000, 'a'), printf('%.*c', 2000000, 'a') || 'b')"
+    with pytest.raises(UsageError, match="time limit"):
+        graphtape.sql(endless, seconds=0.3)
+    assert graphtape.sql("SELECT count(*) AS n, x'00ff' AS b, 9e999 AS f FROM spans") == [
+        {"n": 0, "b": "00ff", "f": None}
+    ]
 
 
 def test_a_query_is_stopped_at_its_time_limit(team):

@@ -94,6 +94,19 @@ def test_paused_time_is_no_latency(team):
     assert latency == pytest.approx(run.duration_ms - run.paused_ms, abs=0.002)
 
 
+def test_a_wait_at_a_prompt_is_waiting_and_no_latency(team):
+    approval = graphtape.span("approval", kind="human", input="Refund $40?")
+    with graphtape.agent("desk"), graphtape.span("refund", kind="tool"), approval:
+        [pause] = team.shipped().waiting(ALL)["pauses"]
+        time.sleep(0.02)
+    store = team.shipped()
+
+    assert (pause["question"], store.waiting(ALL)["total"]) == ("Refund $40?", 0)
+    _, tool, human = store.run("last").spans
+    working = tool.duration_ms - human.duration_ms
+    assert by(store, "tool")["refund"]["latency_ms"]["p50"] == pytest.approx(working, abs=0.003)
+
+
 def test_only_unanswered_pauses_are_waiting(team):
     graph = asking()
     with graphtape.session("one for all"):

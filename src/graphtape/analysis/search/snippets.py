@@ -37,7 +37,10 @@ class Highlighter:
         ends = range(1, len(text) + 1) if text.isascii() else _folded_ends(text)
         first = bisect_right(ends, at)
         start, stop = max(first - _BEFORE, 0), min(first + _AFTER, len(text))
-        if start and (space := text.find(" ", start, first)) >= 0:
+        # A line may be a field of its own, which has nothing to do with the one before.
+        if is_new_line := (line := text.rfind("\n", start, first)) >= 0:
+            start = line + 1
+        elif start and (space := text.find(" ", start, first)) >= 0:
             start = space + 1
         marks = []
         for pattern in self._patterns:
@@ -47,7 +50,7 @@ class Highlighter:
                     break
                 marks.append((begins, min(bisect_left(ends, match.end() - 1) + 1, stop)))
 
-        parts = [("…" * (start > 0), False)]
+        parts = [("…" * (start > 0 and not is_new_line), False)]
         for begins, ended in sorted(marks):
             if ended > start:
                 parts += [(text[start:begins], False), (text[max(begins, start) : ended], True)]

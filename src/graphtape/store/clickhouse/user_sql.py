@@ -31,8 +31,6 @@ _HARMLESS_OTHERS = [
     "toTypeName",
     "transform",
 ]
-_ONLY = f"Only SELECT works, and only on {', '.join(views.COLUMNS)}"
-_MOST_MEMORY = 2**31
 _TOO_SLOW = (159, 160)
 _NODE = re.compile(r" *(\w+) ?(\S*)")
 
@@ -51,7 +49,7 @@ def select(connections: Connections, query: str, most_rows: int, seconds: float)
         join_use_nulls=1,
         output_format_json_quote_64bit_integers=0,
         max_execution_time=seconds,
-        max_memory_usage=_MOST_MEMORY,
+        max_memory_usage=limits.MOST_MEMORY,
         max_result_rows=most_rows,
         result_overflow_mode="break",
         readonly=1,
@@ -92,9 +90,9 @@ def _check(connections: Connections, client: Client, parsed: str) -> None:
     except OperationalError:
         raise
     except DatabaseError:
-        raise UsageError(f"not authorized. {_ONLY}") from None
+        raise UsageError(f"not authorized. {limits.ONLY_THE_VIEWS}") from None
     if refused := next(_refusals(connections, tree.split("\n")), None):
-        raise UsageError(f"{refused} is not authorized. {_ONLY}")
+        raise UsageError(f"{refused} is not authorized. {limits.ONLY_THE_VIEWS}")
 
 
 def _refusals(connections: Connections, lines: list[str]) -> Iterator[str]:

@@ -3,8 +3,12 @@
 import time
 from typing import Any
 
+from graphtape.analysis.measures import is_asking
 from graphtape.analysis.run import Run, summary_json
+from graphtape.analysis.search.words import Term, label
 from graphtape.analysis.summarize import node_around, responsible_span
+from graphtape.analysis.text import describe, question_in
+from graphtape.model.span import Span
 from graphtape.model.summary import moment
 from graphtape.store.database import Database, Sql
 from graphtape.store.filters import Filters
@@ -31,20 +35,37 @@ def waiting(database: Database, filters: Filters, limit: int) -> dict[str, Any]:
         if (on_thread.get(thread) or in_session.get(session, 0)) <= started_us + duration_ms * 1000
     ]
     runs = select_runs(database, Sql("id IN ? ORDER BY started_us", [ids[:limit]]))
-    return {"total": len(ids), "pauses": list(map(_pause, runs))}
+
+    where, parameters = filters.narrowed(status="running").selection(database).of_runs
+    asks, labels = database.matching([Term((label("asking"),))])
+    asking = select_runs(database, Sql(f"{where} AND {asks}", [*parameters, *labels]))
+    prompts = [_prompt(run, span) for run in asking for span in run.spans if is_asking(span)]
+    pauses = sorted([*map(_pause, runs), *prompts], key=lambda pause: pause["since"])
+    return {"total": len(ids) + len(prompts), "pauses": pauses[:limit]}
 
 
 def _pause(run: Run) -> dict[str, Any]:
     span = node_around(responsible_span(run.spans) or run.spans[0], run.spans)
-    since_us = run.ended_us or run.started_us
+    asked = [{"id": each.get("id"), "value": each.get("value")} for each in run.interrupts]
+    return _entry(run, span, run.ended_us or run.started_us, run.outcome, asked)
+
+
+def _prompt(run: Run, span: Span) -> dict[str, Any]:
+    question = describe(question_in(span.input) or span.name)
+    since_us = run.started_us + round(span.start_ms * 1000)
+    return _entry(run, span, since_us, question, [{"id": None, "value": span.input}])
+
+
+def _entry(
+    run: Run, span: Span, since_us: int, question: str | None, asked: list[dict[str, Any]]
+) -> dict[str, Any]:
+    node = node_around(span, run.spans)
     return {
         "run": summary_json(run),
         "span_id": span.id,
-        "node": span.name if span.kind == "node" else None,
-        "question": run.outcome,
-        "interrupts": [
-            {"id": each.get("id"), "value": each.get("value")} for each in run.interrupts
-        ],
+        "node": node.name if node.kind == "node" else None,
+        "question": question,
+        "interrupts": asked,
         "since": moment(since_us).isoformat(timespec="microseconds"),
         "age_ms": max(time.time_ns() // 1000 - since_us, 0) // 1000,
     }

@@ -5,7 +5,6 @@ import os
 import sqlite3
 import threading
 import time
-import uuid
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from graphtape.store.sqlite import schema
 from graphtape.tape.files import make_directory, open_private
 
 FILE_NAME = "store.db"
+IN_MEMORY = ":memory:"
 _BUSY_SECONDS = 600
 _INTERRUPTIBLE_SECONDS = 0.1
 
@@ -25,9 +25,9 @@ class Connections:
     """Safe to share between threads. With no directory, the database is empty and in memory."""
 
     def __init__(self, directory: Path | None) -> None:
-        self.path = ":memory:" if directory is None else str(directory / FILE_NAME)
+        self.path = IN_MEMORY if directory is None else str(directory / FILE_NAME)
         self.uri = (
-            f"file:{uuid.uuid4()}?mode=memory&cache=shared"
+            f"file:{os.urandom(16).hex()}?mode=memory&cache=shared"
             if directory is None
             else f"{(directory / FILE_NAME).absolute().as_uri()}?mode=rw"
         )

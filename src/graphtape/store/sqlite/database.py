@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ from graphtape.analysis.search.words import Term
 from graphtape.errors import GraphtapeError
 from graphtape.store.database import PERCENTILES, Database, Pack, Packs, Selection, Sql, Table
 from graphtape.store.rows import Derived, DocumentRow
-from graphtape.store.sqlite import rollups, run_tables, user_sql
-from graphtape.store.sqlite.connections import Connections
+from graphtape.store.sqlite import rollups, run_tables
+from graphtape.store.sqlite.connections import IN_MEMORY, Connections
 from graphtape.store.sqlite.packs import SqlitePacks, put_packs, remove_packs
 
 _READERS_LEAVE_SECONDS = 15
@@ -102,5 +102,11 @@ class Sqlite(Database):
         return rollups.span_totals(self, kind, by, selection)
 
     def select(self, query: str, most_rows: int, seconds: float) -> Table:
-        with self.connections.explained():
+        from graphtape.store.sqlite import user_sql
+
+        if self.location != IN_MEMORY:
             return user_sql.select(self.connections.uri, query, most_rows, seconds)
+        from tempfile import TemporaryDirectory
+
+        with TemporaryDirectory() as folder, closing(Sqlite(Path(folder))) as empty:
+            return empty.select(query, most_rows, seconds)
