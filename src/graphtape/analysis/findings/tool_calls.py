@@ -1,5 +1,6 @@
 """Tool calls that could not be made, and those that were made and failed."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,14 @@ from graphtape.model.span import Span
 
 # Gemini and Bedrock drop a call that they can't parse, and say so only here.
 _MALFORMED = frozenset({"malformed_function_call", "unexpected_tool_call", "malformed_tool_use"})
+# What LangChain, Pydantic AI and LlamaIndex tell the model, in place of an exception.
+_REFUSALS = {
+    "unknown_tool": re.compile(
+        r"Error: .* is not a valid tool|Unknown tool name: |Tool .* not found\. Please select"
+    ),
+    "bad_arguments": re.compile(r"Tool input validation error$|\[\{'type': '\w+', 'loc': "),
+}
+_PARSING = ", in _parse_input\n"
 _PROBLEMS = {
     "unknown_tool": "The model called {}, which is not one of its tools.",
     "malformed": "The model's call to {} could not be parsed.",
@@ -29,7 +38,9 @@ def survived_errors(run: Subject) -> Iterator[Hit]:
         origins.add(origin)
         if _refusal(tool) is None and any(s.status in ("ok", "paused") for s in run.around(tool)):
             name, error = name_of(tool), error_text(tool)
-            message = f"{name} failed{f' ({error})' if error else ''}, and the run went on."
+            # Without content, a name that the model chose is not kept.
+            who = "A tool" if name == "tool" else name
+            message = f"{who} failed{f' ({error})' if error else ''}, and the run went on."
             about = (name, origin.facts.get("error_type"))
             yield Hit(tool, message, {"tool": name, "error": error}, about)
 
@@ -65,17 +76,16 @@ def _invalid(span: Span, problem: str, name: Any, detail: str | None) -> Hit:
 
 
 def _refusal(tool: Span) -> str | None:
-    """Why LangChain would not run the tool's body, if it would not."""
+    """Why the framework would not run the tool's body, if it would not."""
     if tool.origin is not None:
         return None
-    message = str(tool.get("error_message"))
-    if "input" not in tool.content and " is not a valid tool" in message:
-        return "unknown_tool"
+    error_type = tool.facts.get("error_type")
+    if error_type is None:
+        message = str(tool.get("error_message"))
+        return next((problem for problem, said in _REFUSALS.items() if said.match(message)), None)
     # The body may raise a ValidationError of its own, and only the traceback tells them apart.
-    is_validation = tool.facts.get("error_type") == "ValidationError"
-    if is_validation and ", in _parse_input\n" in str(tool.get("traceback")):
-        return "bad_arguments"
-    return "bad_arguments" if message == "Tool input validation error" else None
+    in_parsing = error_type == "ValidationError" and _PARSING in str(tool.get("traceback"))
+    return "bad_arguments" if in_parsing else None
 
 
 def _calls_in(reply: Any) -> Iterator[tuple[Any, Any]]:
