@@ -171,6 +171,12 @@ def test_waiting_lists_a_pause_until_it_is_answered():
         command("delete", "--older-than", "0s")
 
 
+def test_a_program_that_is_asking_a_person_is_waiting_too():
+    with graphtape.agent("desk"), graphtape.span("ask", kind="human", input="Which size?"):
+        assert printed("waiting").splitlines()[1].endswith("Which size?")
+    assert answer("waiting")["total"] == 0
+
+
 def test_one_exception_through_five_spans_counts_once_whatever_its_message():
     fail_to_track("ORD-1")
     fail_to_track("ORD-2")
