@@ -188,3 +188,15 @@ def test_the_token_is_on_no_tape(server, relay, session, directory):
     assert graphtape.flush()
     assert WRITE_TOKEN.encode() not in everything_on_disk(directory)
     assert arrived(server, session)[0]["input"] == "it is [redacted]."
+
+
+def test_a_disk_that_an_outage_filled_is_freed(server, session, directory):
+    run(agent(session), env={"GRAPHTAPE_URL": server.url})
+    source = """
+        import graphtape, resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+        graphtape.flush()
+    """
+    assert run(program(source), env=server.agent_variables).stderr == ""
+    assert len(arrived(server, session)) == 1
+    assert waiting(directory) == []

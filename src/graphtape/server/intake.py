@@ -1,6 +1,7 @@
 """Stores uploads. Those that arrive during one write share the next, as databases like it."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Upload:
     frames: list[Placed]
     gone: bool
     receipt: Receipt
+    error: Exception | None = None
 
 
 class Intake:
@@ -44,40 +46,55 @@ class Intake:
         together, written = self._next
         together.append(upload)
         await asyncio.shield(written)
+        if upload.error is not None:
+            raise upload.error
         return upload.receipt
 
     async def _write(self, uploads: list[Upload]) -> None:
         async with self._writing:
             self._next = None
-            await run_in_threadpool(lambda: _store(self._watcher.caught_up(), uploads))
+            await run_in_threadpool(lambda: _store_all(self._watcher.caught_up(), uploads))
+
+
+def _store_all(store: Store, uploads: list[Upload]) -> None:
+    """One upload that the store always fails on must not fail those that came with it."""
+    if len(uploads) > 1:
+        with suppress(Exception):
+            return _store(store, uploads)
+    errors: list[Exception] = []
+    for upload in uploads:
+        # After two in a row the store itself is at fault, and each try might take long.
+        if len(errors) < 2:
+            try:
+                _store_what_fits(store, upload)
+                errors.clear()
+            except Exception as error:
+                errors.append(error)
+        upload.error = errors[-1] if errors else None
+    return None
+
+
+def _store_what_fits(store: Store, upload: Upload) -> None:
+    """A frame that inspection let through, and the store still can't take, is found by halving."""
+    try:
+        _store(store, [upload])
+    except _MALFORMED as error:
+        frames, middle = upload.frames, len(upload.frames) // 2
+        if not frames:
+            raise
+        if middle:
+            _store_what_fits(store, replace(upload, frames=frames[:middle], gone=False))
+        else:
+            reason = f"the store can't take it ({type(error).__name__})"
+            upload.receipt.refused.append(Refusal(frames[0].start, frames[0].end, reason))
+        _store_what_fits(store, replace(upload, frames=frames[middle or 1 :]))
 
 
 def _store(store: Store, uploads: list[Upload]) -> None:
-    """What inspection let through and the store still can't take is found by halving."""
     shipments = [Shipment(u.writer, [each.frame for each in u.frames], u.gone) for u in uploads]
-    try:
-        lacking = store.receive_many(shipments)
-    except _MALFORMED as error:
-        if len(uploads) > 1:
-            for upload in uploads:
-                _store(store, [upload])
-        elif uploads[0].frames:
-            _store_in_parts(store, uploads[0], error)
-        else:
-            raise
-        return
+    lacking = store.receive_many(shipments)
     for upload in uploads:
         upload.receipt.stored += len(upload.frames)
         if lacking:
             sessions = {each.frame.session or each.frame.run for each in upload.frames}
             upload.receipt.lacking |= lacking & sessions
-
-
-def _store_in_parts(store: Store, upload: Upload, error: Exception) -> None:
-    frames, middle = upload.frames, len(upload.frames) // 2
-    if middle:
-        _store(store, [replace(upload, frames=frames[:middle], gone=False)])
-    else:
-        reason = f"the store can't take it ({type(error).__name__})"
-        upload.receipt.refused.append(Refusal(frames[0].start, frames[0].end, reason))
-    _store(store, [replace(upload, frames=frames[middle or 1 :])])

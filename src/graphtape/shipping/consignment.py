@@ -5,6 +5,7 @@ import os
 import struct
 import time
 from collections.abc import Generator
+from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
@@ -30,8 +31,10 @@ _POSITION = struct.Struct("<QQ")
 logger = logging.getLogger("graphtape")
 
 
-def ship(outbox: Path, writer: str, client: Client) -> Generator[None, None, None]:
-    """Yields now and then, when it is safe to stop."""
+def ship(
+    outbox: Path, writer: str, client: Client, reached: dict[str, tuple[int, int]]
+) -> Generator[None, None, None]:
+    """Yields now and then, when it is safe to stop. `reached` keeps positions between calls."""
     mark = outbox / "tapes" / f"{writer}.shipped"
     with FileIO(mark, "r+", opener=_open_or_create) as position:
         # Whoever holds the lock is doing the work.
@@ -42,8 +45,8 @@ def ship(outbox: Path, writer: str, client: Client) -> Generator[None, None, Non
         if dead:
             # It may have begun one more just before it died.
             names = tapes_of(outbox, writer)
-        saved = position.read(_POSITION.size)
-        number, offset = _POSITION.unpack(saved.ljust(_POSITION.size, b"\0"))
+        saved = _POSITION.unpack(position.read(_POSITION.size).ljust(_POSITION.size, b"\0"))
+        number, offset = max(saved, reached.get(writer, saved))
         for name in names:
             tape, final = name.path(outbox), name == names[-1]
             finished = dead or not (final or is_live(tape))
@@ -52,8 +55,11 @@ def ship(outbox: Path, writer: str, client: Client) -> Generator[None, None, Non
                 gone = dead and final and piece.last
                 if piece.encoded or gone:
                     _send(outbox, name, piece, Delivery(client, writer), gone)
-                    position.seek(0)
-                    position.write(_POSITION.pack(name.number, piece.end))
+                    reached[writer] = name.number, piece.end
+                    # An outage may have filled the disk, and only shipping will free it.
+                    with suppress(OSError):
+                        position.seek(0)
+                        position.write(_POSITION.pack(*reached[writer]))
                 if not piece.last:
                     yield
             if not finished:
@@ -63,6 +69,7 @@ def ship(outbox: Path, writer: str, client: Client) -> Generator[None, None, Non
                 tape.with_suffix(ERASED_SUFFIX).unlink(missing_ok=True)
     if dead:
         mark.unlink(missing_ok=True)
+        reached.pop(writer, None)
         yield
 
 

@@ -19,6 +19,8 @@ _SWEEP_SECONDS = 5
 _LONGEST_BACK_OFF = 15
 _LONGEST_RETRY_AFTER = 300
 
+# Not the module's generator, which the program may have seeded.
+_random = SystemRandom()
 logger = logging.getLogger("graphtape")
 
 
@@ -32,6 +34,7 @@ class Shipper:
         self._client = Client(url, token)
         self.writers: set[str] = set()
         """Those of this process."""
+        self._reached: dict[str, tuple[int, int]] = {}
         self._changed = threading.Condition()
         # Each wait takes a number, and a round answers the numbers taken before it began.
         self._asked = self._own_sent = self._all_sent = self._failed = 0
@@ -104,8 +107,7 @@ class Shipper:
                 self.error, back_off = None, _PAUSE_SECONDS
             except Exception as error:
                 self._fail(number, error)
-                # Not the module's generator, which the program may have seeded.
-                pause = back_off * SystemRandom().uniform(0.5, 1)
+                pause = back_off * _random.uniform(0.5, 1)
                 back_off = min(back_off * 2, _LONGEST_BACK_OFF)
             self._rest(number, pause)
 
@@ -115,7 +117,7 @@ class Shipper:
             if not tapes_of(self.outbox, writer):
                 self.writers.discard(writer)
                 continue
-            for _ in ship(self.outbox, writer, self._client):
+            for _ in ship(self.outbox, writer, self._client, self._reached):
                 pass
         self._own_sent = number
         if number > self._all_sent or time.monotonic() >= self._sweep_at:
@@ -128,9 +130,12 @@ class Shipper:
         return True
 
     def _sweep(self, deadline: float) -> bool:
-        for writer in dead_writers(self.outbox):
+        writers = dead_writers(self.outbox)
+        # So that one tape on which the server always fails doesn't hold up the rest.
+        _random.shuffle(writers)
+        for writer in writers:
             try:
-                with closing(ship(self.outbox, writer, self._client)) as steps:
+                with closing(ship(self.outbox, writer, self._client, self._reached)) as steps:
                     if any(time.monotonic() > deadline for _ in steps):
                         return False
             except ServerError:

@@ -31,14 +31,11 @@ def serve(
     ] = 64,
 ) -> None:
     """Run a team server. It needs GRAPHTAPE_TOKEN."""
-    from pathlib import Path
-
     from graphtape.cli.render.terminal import say
-    from graphtape.record.settings import settings
     from graphtape.server import serving
     from graphtape.server.tokens import team_access
     from graphtape.store.filters import microseconds
-    from graphtape.store.store import Store
+    from graphtape.store.opening import store_at
 
     access = team_access()
     if keep is not None:
@@ -46,9 +43,7 @@ def serve(
         if not keep.strip().endswith(tuple("smhdw")) or not keep.strip(" 0.smhdw"):
             raise UsageError(f"--keep takes an age such as 12h or 30d, not {keep!r}")
         microseconds(keep)
-    if store and "://" in store:
-        raise UsageError("--store takes a directory")
-    opened = Store(Path(store or settings.directory()).expanduser().absolute())
+    opened = store_at(store)
     # A store that can't be written to is better found now than by the first agent.
     opened.receive("server", [])
 
@@ -57,7 +52,7 @@ def serve(
         def announce() -> None:
             name = f"[{host}]" if ":" in host else host
             print(f"http://{name}:{listener.getsockname()[1]}", flush=True)
-            say(f"serving {opened.directory} at that address")
+            say(f"serving {opened.location} at that address")
             if len(access.token) < _SHORT_TOKEN:
                 say("GRAPHTAPE_TOKEN is short enough to guess: try `openssl rand -hex 24`")
 
