@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from operator import mul
 
-from graphtape.analysis.prices import Product, price_list
+from graphtape.analysis.prices import PriceList, Product, price_list
 from graphtape.model.span import Span
 
 USAGE_KEYS = (
@@ -16,7 +16,14 @@ USAGE_KEYS = (
 )
 
 
-def price(span: Span, at: datetime) -> float | None:
+def price_calls(spans: list[Span], at: datetime) -> None:
+    if calls := [span for span in spans if span.kind == "model"]:
+        prices = price_list()
+        for call in calls:
+            call.cost_usd = price(call, at, prices)
+
+
+def price(span: Span, at: datetime, prices: PriceList) -> float | None:
     if is_free(span):
         return 0.0
     usage = span.usage
@@ -27,7 +34,7 @@ def price(span: Span, at: datetime) -> float | None:
     for_an_hour = usage.get("cache_write_1h_tokens", 0)
     if read + written > given or for_an_hour > written:
         return None
-    rates = price_list().rates(product_of(span), given, at, span.get("service_tier"))
+    rates = prices.rates(product_of(span), given, at, span.get("service_tier"))
     counts = (given, produced, read, written, for_an_hour, 1)
     return rates and round(sum(map(mul, rates, counts)), 12)
 

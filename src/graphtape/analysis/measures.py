@@ -1,5 +1,7 @@
 """The figures of each span that are added up over many runs."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from graphtape.analysis import cost, pauses
@@ -45,9 +47,11 @@ def _spend(call: Span) -> Spend:
 
 
 def _sum(first: Spend, second: Spend) -> Spend:
-    pairs = zip(first[:-1], second, strict=False)
-    sums = [a if b is None else b if a is None else a + b for a, b in pairs]
-    return Spend._make([*sums, second.ttft_us if first.ttft_us is None else first.ttft_us])
+    sums = [
+        a if b is None else b if a is None else a + b for a, b in zip(first, second, strict=True)
+    ]
+    sums[-1] = second.ttft_us if first.ttft_us is None else first.ttft_us
+    return Spend._make(sums)
 
 
 def _parents_first(spans: list[Span]) -> list[Span]:
@@ -78,8 +82,7 @@ def paths_of(spans: list[Span]) -> dict[str | None, str]:
     return paths
 
 
-def short_name(name: str) -> str:
-    return name if len(name) < 100 and name.isidentifier() else describe(name)
+short_name: Callable[[str], str] = lru_cache(maxsize=4096)(describe)
 
 
 def latencies_of(spans: list[Span], timed: bool) -> list[int | None]:

@@ -1,11 +1,11 @@
 """A run's graphs in the terms in which they are added up over many runs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from graphtape.analysis.measures import short_name
-from graphtape.analysis.view.index import Index
+from graphtape.analysis.view.index import steps_in
 from graphtape.analysis.view.traffic import declared_traffic, seen_traffic
 from graphtape.model.span import Span
 
@@ -14,20 +14,19 @@ Edge = tuple[str, str, str]
 
 
 def traffic_of(spans: list[Span], paths: dict[str | None, str]) -> Counter[Edge]:
-    holders = {span.parent_id for span in spans if span.kind == "node"}
-    traffic: Counter[Edge] = Counter()
-    if not holders:
-        return traffic
-    index = Index(spans)
-    for call in (span for span in spans if span.id in holders):
+    nodes: dict[str | None, list[Span]] = defaultdict(list)
+    for span in spans:
+        if span.kind == "node":
+            nodes[span.parent_id].append(span)
+    crossed: list[Edge] = []
+    for call in [span for span in spans if span.id in nodes]:
         if topology := topology_of(call):
-            crossings = declared_traffic(call, topology, index.steps_of.get(call.id, []))
+            crossings = declared_traffic(call, topology, steps_in(call, nodes[call.id], 0))
         else:
-            nodes = [span for span in index.children[call.id] if span.kind == "node"]
-            crossings = seen_traffic(call, nodes)
+            crossings = list(seen_traffic(call, nodes[call.id]))
         path = paths[call.id]
-        traffic.update((path, short_name(c.source), short_name(c.target)) for c in crossings)
-    return traffic
+        crossed += [(path, short_name(c.source), short_name(c.target)) for c in crossings]
+    return Counter(crossed)
 
 
 def topologies_of(spans: list[Span], paths: dict[str | None, str]) -> Iterator[tuple[str, Any]]:

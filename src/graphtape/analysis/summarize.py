@@ -21,9 +21,7 @@ class FoundAnswer(NamedTuple):
 def annotate(tree: Tree) -> None:
     """Adds to the spans what is worked out when they are read."""
     pauses.mark_waiting_scopes(tree.spans)
-    for span in tree.spans:
-        if span.kind == "model":
-            span.cost_usd = cost.price(span, moment(tree.started_at))
+    cost.price_calls(tree.spans, moment(tree.started_at))
 
 
 def summarize(run_id: str, session_id: str, tree: Tree) -> Summary:

@@ -48,14 +48,20 @@ class Arrivals:
     def __init__(self) -> None:
         self.batches: dict[tuple[str, str | None, str], Batch] = {}
         self.values: dict[int, dict[bytes, bytes]] = {}
+        # Most frames belong to the same run as the one before.
+        self._latest: object = None
+        self._events: list[Event] = []
+        self._values: dict[bytes, bytes] = {}
 
     def add_frame(self, frame: Frame, writer: str) -> None:
         key = (frame.run, frame.session, writer)
-        if key not in self.batches:
-            self.batches[key] = Batch(*key, [])
-        self.batches[key].events.append(frame.event)
+        if key != self._latest:
+            batch = self.batches.setdefault(key, Batch(*key, []))
+            self._latest, self._events = key, batch.events
+            self._values = self.values.setdefault(batch.scope, {})
+        self._events.append(frame.event)
         if frame.values:
-            self.values.setdefault(scope_of(frame.session or frame.run), {}).update(frame.values)
+            self._values.update(frame.values)
 
     def add_batch(self, batch: Batch, values: dict[bytes, bytes]) -> None:
         self.batches.setdefault(batch[:3], batch._replace(events=[])).events.extend(batch.events)
@@ -92,7 +98,7 @@ class _Codec(threading.local):
     """zstandard's objects are slow to make, and can't be shared between threads."""
 
     def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=3, write_checksum=True).compress
+        self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
         self.decompress = zstandard.ZstdDecompressor().decompress
 
 
@@ -138,7 +144,7 @@ class Archive:
         """Leaves out what a session has, such as its history written again by a new process."""
         new = {}
         for scope, some in values.items():
-            known = packs.known(scope, some)
+            known = packs.known(scope, some) if some else ()
             new[scope] = {k: v for k, v in some.items() if k not in known} if known else some
         self.database.put_packs(list(packed(new)))
 

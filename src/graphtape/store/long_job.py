@@ -1,6 +1,7 @@
 """Takes in a large backlog beside a server, which goes on answering meanwhile."""
 
 import atexit
+import gc
 import subprocess
 import sys
 import threading
@@ -62,6 +63,7 @@ def _in_another_process(directory: Path) -> bool:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000)
     store = Store(Path(sys.argv[1]))
     store.catch_up()
     # The server must learn for itself which tapes to leave alone.

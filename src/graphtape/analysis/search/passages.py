@@ -3,6 +3,8 @@
 State and prompts repeat the conversation, so indexing them whole would take quadratic space.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from graphtape.analysis.text import role_of
@@ -15,6 +17,8 @@ RECENT_MESSAGES = 20
 
 PLUMBING = frozenset({"$bytes", "base64", "response_metadata", "usage_metadata", "type"})
 _SAID_IN_A_MESSAGE = ("content", "tool_calls", "invalid_tool_calls")
+_NOTED = {"summary": ("question", "answer"), "custom": ("name", "data")}
+_OTHERS = dict.fromkeys(("interrupts", "attributes")).keys()
 _LONG = 200
 
 
@@ -27,40 +31,40 @@ class Passage(NamedTuple):
 
 def passages_of(spans: list[Span], in_session: bool) -> list[Passage]:
     root = spans[0]
-    models = [span for span in spans if span.kind == "model"]
-    found = _Found()
+    of_kind: dict[str, list[Span]] = defaultdict(list)
+    for span in spans:
+        of_kind[span.kind].append(span)
+    models, found = of_kind["model"], _Found()
     if in_session:
         for span in (root, *models[:1]):
             found.skip(_earlier_messages(span.input))
     found.add(root, [root.name, root.input, root.get("goal")])
+    for span in (*of_kind["retriever"], *of_kind["tool"]):
+        found.add(span, [span.name, span.input, span.output])
     for span in spans:
-        if span.kind == "tool" or span.kind == "retriever":
-            found.add(span, [span.name, span.input, span.output])
-        if span.status == "error":
+        if span.status == "error" and span.origin is None:
             found.add(span, [span.get("error_type"), span.get("error_message")])
     for span in models:
         found.add(span, [span.output])
-    for span in spans:
-        if span.notes and span.kind == "agent" and span.notes_of("thread"):
+    for span in of_kind["agent"]:
+        if span.notes_of("thread"):
             found.skip([note.get("state") for note in span.notes_of("start")])
     for span in models:
         found.add(span, [span.input])
-    for span in spans:
-        if "attributes" in span.content:
-            found.add(span, [span.name, span.input, span.output, span.get("attributes")])
     # Inner spans first: what a graph returns, one of its nodes made.
-    for span in (*(span for span in spans if span.kind == "node"), *reversed(spans)):
-        if span.kind in ("node", "agent", "chain") and not found.has_read(span):
-            given = [note.get(key) for note in span.notes for key in _NOTED.get(note.kind, ())]
-            found.add(span, [span.output, span.get("interrupts"), *given])
+    for span in (*of_kind["node"], *of_kind["chain"], *reversed(of_kind["agent"])):
+        found.add(span, [span.output])
+    for span in spans:
+        if not _OTHERS.isdisjoint(span.content):
+            found.add(span, [span.name, *map(span.get, _OTHERS)])
+        for note in span.notes:
+            if note.kind in _NOTED:
+                found.add(span, list(map(note.get, _NOTED[note.kind])))
     return [
         Passage(span.id, span.kind, span.name, _storable("\n".join(texts)))
         for span in spans
         if (texts := found.texts.get(span))
     ]
-
-
-_NOTED = {"summary": ("question", "answer"), "custom": ("name", "data")}
 
 
 def _earlier_messages(value: Any) -> list[Any]:
@@ -77,15 +81,9 @@ class _Found:
     def __init__(self) -> None:
         self.texts: dict[Span, list[str]] = {}
         self._room = MOST_CHARACTERS
-        self._read: set[Span] = set()
-        self._said: set[str] = {""}
+        self._said: set[str] = set()
         self._walked: dict[int, Any] = {}
         self._by_start: dict[str, str] = {}
-
-    def has_read(self, span: Span) -> bool:
-        known = span in self._read
-        self._read.add(span)
-        return known
 
     def add(self, span: Span, values: list[Any]) -> None:
         texts: list[str] = []
@@ -101,6 +99,8 @@ class _Found:
     def _walk(self, values: Any, texts: list[str]) -> None:
         said, walked = self._said, self._walked
         for item in values:
+            if not item:
+                continue
             kind = type(item)
             if kind is str:
                 if item not in said:
@@ -108,7 +108,7 @@ class _Found:
                     texts.append(item if len(item) < _LONG else self._new_part(item))
             elif kind is dict or kind is list:
                 # Values that were stored once are one object, wherever they recur.
-                if item and id(item) not in walked:
+                if id(item) not in walked:
                     walked[id(item)] = item
                     self._walk(item if kind is list else _worth_reading(item), texts)
             elif (kind is int or kind is float) and (text := str(item)) not in said:
@@ -126,9 +126,11 @@ class _Found:
         return text
 
 
-def _worth_reading(fields: dict[str, Any]) -> list[Any]:
+def _worth_reading(fields: dict[str, Any]) -> Iterable[Any]:
     if "content" in fields and role_of(fields):
-        return [fields.get(key) for key in _SAID_IN_A_MESSAGE]
+        return map(fields.get, _SAID_IN_A_MESSAGE)
+    if PLUMBING.isdisjoint(fields):
+        return fields.values()
     return [value for key, value in fields.items() if key not in PLUMBING]
 
 

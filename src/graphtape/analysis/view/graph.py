@@ -68,7 +68,7 @@ class Picture:
             topology = topology_of(call)
             children = self._index.children[call.id]
             if topology is None:
-                crossings = seen_traffic(call, children)
+                crossings = list(seen_traffic(call, children))
             else:
                 self._declare(parent, topology)
                 crossings = declared_traffic(call, topology, self._index.steps_of.get(call.id, []))

@@ -10,7 +10,7 @@ from graphtape.model.span import Details, Span
 Json = dict[str, Any]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Step:
     """One superstep of one call of a graph."""
 
@@ -68,7 +68,10 @@ class Index:
                 continue
             if around is not None:
                 self.step_of[item.id] = around
-            steps = self._steps_in(item, around) if item.kind == "agent" else []
+            depth = 0 if around is None else around.depth + 1
+            steps = steps_in(item, self.children[item.id], depth) if item.kind == "agent" else []
+            if steps:
+                self.steps_of[item.id] = steps
             stepped = {node.id for step in steps for node in step.nodes}
             following: list[tuple[Span | Step, Step | None]] = []
             for step in steps:
@@ -79,24 +82,29 @@ class Index:
             following += [(c, around) for c in self.children[item.id] if c.id not in stepped]
             stack += reversed(following)
 
-    def _steps_in(self, graph: Span, around: Step | None) -> list[Step]:
-        depth = 0 if around is None else around.depth + 1
-        by_number: dict[int, Step] = {}
-        for node in self.children[graph.id]:
-            if node.kind == "node" and (number := node.step) is not None:
-                by_number.setdefault(number, Step(graph, number, depth)).nodes.append(node)
-        for note in graph.notes_of("step"):
-            if (number := note.facts.get("step")) is not None:
-                by_number.setdefault(number, Step(graph, number, depth)).after = note
-        steps = [by_number[number] for number in sorted(by_number)]
-        state: Details | None = next(iter(graph.notes_of("start")), None)
-        if state is not None and steps and steps[0].nodes and is_resuming(graph):
-            steps.insert(0, Step(graph, None, depth, after=state))
-        for step in steps:
-            step.before, state = state, step.after or state
-        if steps:
-            self.steps_of[graph.id] = steps
-        return steps
+
+def steps_in(graph: Span, children: list[Span], depth: int) -> list[Step]:
+    by_number: dict[int, Step] = {}
+    for node in children:
+        if node.kind == "node" and (number := node.facts.get("step")) is not None:
+            if number in by_number:
+                by_number[number].nodes.append(node)
+            else:
+                by_number[number] = Step(graph, number, depth, [node])
+    state: Details | None = None
+    for note in graph.notes:
+        if note.kind == "step" and (number := note.facts.get("step")) is not None:
+            if number not in by_number:
+                by_number[number] = Step(graph, number, depth)
+            by_number[number].after = note
+        elif note.kind == "start" and state is None:
+            state = note
+    steps = [by_number[number] for number in sorted(by_number)]
+    if state is not None and steps and steps[0].nodes and is_resuming(graph):
+        steps.insert(0, Step(graph, None, depth, after=state))
+    for step in steps:
+        step.before, state = state, step.after or state
+    return steps
 
 
 def is_resuming(graph: Span) -> bool:
@@ -105,6 +113,8 @@ def is_resuming(graph: Span) -> bool:
 
 def final_attempts(spans: list[Span]) -> list[Span]:
     """Leaves out the attempts that were tried again."""
+    if len(spans) == 1:
+        return spans
     tasks: dict[object, Span] = {}
     for span in spans:
         address = (span.parent_id, span.name, span.step, span.facts.get("branch"))

@@ -3,7 +3,8 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from graphtape.analysis.text import describe
 from graphtape.analysis.view.index import Json, Step, final_attempts
@@ -12,7 +13,7 @@ from graphtape.model.span import Span
 START, END = "__start__", "__end__"
 
 
-class Crossing(NamedTuple):
+class Crossing(Struct, gc=False):
     source: str
     target: str
     kind: str
@@ -21,39 +22,45 @@ class Crossing(NamedTuple):
     decision: str | None = None
 
 
-def declared_traffic(call: Span, topology: Json, steps: list[Step]) -> Iterator[Crossing]:
-    names = {END, *(node["name"] for node in topology["nodes"])}
+def declared_traffic(call: Span, topology: Json, steps: list[Step]) -> list[Crossing]:
     fixed: dict[str, list[Json]] = defaultdict(list)
     for edge in topology["edges"]:
         if edge["kind"] in ("edge", "join", "error"):
             fixed[edge["source"]].append(edge)
+    names = {END, *[node["name"] for node in topology["nodes"]]}
     last_ran = {node.name: position for position, step in enumerate(steps) for node in step.nodes}
+    crossings: list[Crossing] = []
 
-    def leaving(span: Span, source: str, position: int, step: Step) -> Iterator[Crossing]:
-        failed = span is not call and span.status == "error"
+    def leave(span: Span, source: str, position: int, step: Step) -> None:
         for edge in fixed[source]:
             target, kind = edge["target"], edge["kind"]
             # A fixed edge counts once its target has run: a failure or breakpoint may come first.
             if kind == "error":
+                failed = span is not call and span.status == "error"
                 if failed and last_ran.get(target, -1) >= position:
-                    yield Crossing(source, target, kind, step)
+                    crossings.append(Crossing(source, target, kind, step))
             elif (span is call or span.status == "ok") and (
                 target == END or last_ran.get(target, -1) > position
             ):
-                yield Crossing(source, target, kind, step)
-        yield from (c for c in _routed(span, source, step) if c.target in names)
+                crossings.append(Crossing(source, target, kind, step))
+        if span.notes:
+            crossings.extend([c for c in _routed(span, source, step) if c.target in names])
 
     if steps and not steps[0].nodes and steps[0].number is not None:
         # A subgraph's input is no stop on the scrubber, so its first step lights the way in.
-        shown = steps[1] if steps[0].depth and len(steps) > 1 else steps[0]
-        yield from leaving(call, START, 0, shown)
+        leave(call, START, 0, steps[1] if steps[0].depth and len(steps) > 1 else steps[0])
     for position, step in enumerate(steps):
         for node in final_attempts(step.nodes):
-            crossings = list(leaving(node, node.name, position, step))
-            yield from crossings
+            before = len(crossings)
+            leave(node, node.name, position, step)
             # A node with nowhere to go ends the graph without an edge that says so.
-            if not crossings and step is steps[-1] and call.status == node.status == "ok":
-                yield Crossing(node.name, END, "edge", step)
+            if (
+                len(crossings) == before
+                and step is steps[-1]
+                and call.status == node.status == "ok"
+            ):
+                crossings.append(Crossing(node.name, END, "edge", step))
+    return crossings
 
 
 def _routed(span: Span, source: str, step: Step) -> Iterator[Crossing]:

@@ -184,6 +184,7 @@ MIGRATIONS = (
     CREATE TABLE texts (key INTEGER PRIMARY KEY, text BLOB NOT NULL);
     CREATE VIEW run_texts AS SELECT id, started_us, text FROM run_rows JOIN texts USING (key);
     CREATE VIRTUAL TABLE words USING fts5 (body, content = '', columnsize = 0, tokenize = ascii);
+    INSERT INTO words (words, rank) VALUES ('hashsize', 16777216);
 
     CREATE TABLE visits (
         thread TEXT NOT NULL,
