@@ -7,6 +7,7 @@ process take turns, and the figure is the median of their differences.
 
 import argparse
 import asyncio
+import logging
 import multiprocessing
 import os
 import random
@@ -84,6 +85,8 @@ def crewai(recorded):
     from crewai import Agent, BaseLLM, Crew, Task
     from crewai.tools import tool
 
+    # It warns at each call that it estimates the tokens of a model that it does not know.
+    logging.disable(logging.WARNING)
     script = _react_script("Final Answer")
 
     class Scripted(BaseLLM):

@@ -15,7 +15,7 @@ script = [
     TextPart("I have refunded 39 euros for the kettle."),
 ]
 support = Agent(
-    FunctionModel(lambda messages, info: ModelResponse([script.pop(0)])),
+    FunctionModel(lambda messages, info: ModelResponse([script.pop(0)]), model_name="scripted"),
     instructions="You help the customers of a kitchen shop.",
     output_type=[str, DeferredToolRequests],
 )

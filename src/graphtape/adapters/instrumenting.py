@@ -18,6 +18,11 @@ _ADAPTERS = {
     "crewai": ("graphtape.adapters.crewai.install", "crewai"),
     "pydantic_ai": ("graphtape.adapters.pydantic_ai.install", "pydantic_ai"),
 }
+_PACKAGES = {
+    "llama_index": "llama-index-core",
+    "crewai": "crewai",
+    "pydantic_ai": "pydantic-ai-slim",
+}
 _ALIASES = {"langgraph": "langchain", "llamaindex": "llama_index"}
 _HTTP_ADAPTER = "graphtape.adapters.http.install"
 _HTTP_MODULES = (
@@ -69,7 +74,7 @@ def attach(framework: str | None = None) -> None:
     observe_http()
     for name, (adapter, trigger) in _ADAPTERS.items():
         if framework in (None, name):
-            import_hooks.when_imported(trigger, _installer(adapter))
+            import_hooks.when_imported(trigger, _installer(adapter, package=_PACKAGES.get(name)))
 
 
 def detach() -> None:
@@ -111,13 +116,20 @@ def join_recording() -> None:
     tell_recording("interpreters", sys.executable or "python")
 
 
-def _installer(adapter: str, *arguments: str) -> "Callable[[], None]":
+def _installer(adapter: str, *arguments: str, package: str | None = None) -> "Callable[[], None]":
     def install() -> None:
         from graphtape.record.guard import contain
 
+        is_supported = True
         try:
+            if package is not None:
+                from graphtape.adapters.versions import check_version
+
+                is_supported = check_version(package)
             __import__(adapter, fromlist=["install"]).install(*arguments)
         except Exception as error:
-            contain(error)
+            # With another version, the warning has already named the cause.
+            if is_supported:
+                contain(error)
 
     return install

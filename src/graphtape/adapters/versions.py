@@ -34,6 +34,8 @@ def unsupported(package: str) -> str | None:
 
 
 @cache
-def check_version(package: str) -> None:
+def check_version(package: str) -> bool:
+    """Warns, once, and gives False if the version is not supported."""
     if problem := unsupported(package):
         warn_once(f"version of {package}", f"{problem}; recording goes on, but may be incomplete")
+    return problem is None

@@ -232,6 +232,7 @@ def test_deferred_calls_are_a_pause_that_the_next_run_resumes(instrumented):
     again, second, first = (run.to_dict() for run in graphtape.runs())
     assert (first["status"], second["status"]) == ("paused", "ok")
     assert second["resumes"] == again["resumes"] == first["id"]
+    assert second["input"] == [{"fetch": "fetched"}, {"refund": False}, {"pay": True}]
     asked = {item["id"]: item for item in first["interrupts"]}
     assert asked["pay"]["value"] == {
         "needs": "approval",

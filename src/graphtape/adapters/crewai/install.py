@@ -12,7 +12,6 @@ from crewai.llms.base_llm import BaseLLM
 from graphtape.adapters.crewai import crews, flows, models, seams, tools
 from graphtape.adapters.crewai.opened import attachment
 from graphtape.adapters.subclasses import each_subclass
-from graphtape.adapters.versions import check_version
 from graphtape.record.guard import guarded
 
 _LISTENERS = {**crews.LISTENERS, **flows.LISTENERS, **models.LISTENERS, **tools.LISTENERS}
@@ -24,7 +23,6 @@ _KICKOFFS = {
 
 
 def install() -> None:
-    check_version("crewai")
     attachment.active = True
     patches = attachment.patches
     # The bus runs its handlers later, in a pool of threads: a crash would lose their events, and

@@ -8,7 +8,6 @@ from graphtape.adapters.http.parents import streaming_models
 from graphtape.adapters.llama_index import models, workflows
 from graphtape.adapters.llama_index.calls import attachment
 from graphtape.adapters.llama_index.handlers import EventHandler, SpanHandler
-from graphtape.adapters.versions import check_version
 from graphtape.record import import_hooks
 from graphtape.record.guard import guarded
 
@@ -18,7 +17,6 @@ streaming_models.append(models.stream_on_stack)
 
 
 def install() -> None:
-    check_version("llama-index-core")
     attachment.active = True
     root = get_dispatcher()
     if not any(isinstance(handler, SpanHandler) for handler in root.span_handlers):

@@ -87,7 +87,7 @@ class Recording(AbstractCapability[Any]):
         answers = {**self._answers.calls, **self._answers.approvals} if self._answers else {}
         if answers:
             content["answers"] = answers
-            content["input"] = content["input"] or answers
+            content["input"] = content["input"] or _in_words(answers, ctx.messages)
         # The weakest claim to a session, since an id is made up when none is given.
         metadata = {"thread_id": ctx.conversation_id, **(ctx.metadata or {})}
         name = (ctx.agent and ctx.agent.name) or "agent"
@@ -121,6 +121,17 @@ class Recording(AbstractCapability[Any]):
                 span.end("error", {}, {"error_message": str(getattr(part, "content", ""))})
         # Some providers number their calls afresh in each reply.
         self._recorded_calls = set()
+
+
+def _in_words(answers: dict[str, Any], history: list[ModelMessage]) -> list[Live]:
+    """A resume that has no prompt is known by the tools that it answers for."""
+    parts = (part for each in history for part in each.parts if isinstance(part, ToolCallPart))
+    names = {part.tool_call_id: part.tool_name for part in parts}
+    words = {"tool-approved": True, "tool-denied": False}
+    return [
+        {names.get(id, id): words.get(str(getattr(answer, "kind", "")), answer)}
+        for id, answer in answers.items()
+    ]
 
 
 def _call_id(part: object) -> str:

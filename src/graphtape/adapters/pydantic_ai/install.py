@@ -6,13 +6,11 @@ from typing import Any
 from pydantic_ai import Agent
 
 from graphtape.adapters.pydantic_ai.capability import Recording, attachment
-from graphtape.adapters.versions import check_version
 
 Method = Callable[..., Any]
 
 
 def install() -> None:
-    check_version("pydantic-ai-slim")
     attachment.active = True
     # Capabilities are the official hooks, but only OpenTelemetry's can be set for every agent.
     # Every way to run an agent goes through `iter`, whenever the agent was built.
