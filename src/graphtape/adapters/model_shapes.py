@@ -1,11 +1,13 @@
 """Messages, tools and replies in the forms that analysis reads, for adapters to translate into."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from graphtape.adapters.http.sdk_replies import read_reply
 from graphtape.model.events import Facts
 from graphtape.record.model_blocks import declared_facts
 from graphtape.record.recorder import Live
@@ -60,3 +62,29 @@ def reply(
     if isinstance(finish_reason, str):
         (facts if finish_reason in KNOWN_WORDS else content)["finish_reason"] = finish_reason
     return facts, content
+
+
+def fill_in(facts: Facts, content: Live, bodies: list[object]) -> None:
+    """Takes from the provider's responses what the framework, or a user's model class, left out."""
+    last = bodies[-1]
+    is_streamed = isinstance(last, str) and last.startswith(("data:", "event:"))
+    has_finish = "finish_reason" in facts or "finish_reason" in content
+    has_usage = facts.get("usage", {}).keys() >= {"input_tokens", "output_tokens"}
+    if has_usage and has_finish and ("chunks" in facts or not is_streamed):
+        return
+    usage: Counter[str] = Counter()
+    told: Json = {}
+    for counts, said in map(read_reply, bodies):
+        # Anything else is not the model's reply: embeddings, or a count of tokens.
+        if "finish_reason" in said:
+            usage.update(counts.get("usage", {}))
+            told = {**counts, **said}
+    if usage and not has_usage:
+        facts.pop("usage", None)
+    finish = None if has_finish else told.get("finish_reason")
+    more_facts, more_content = reply(None, usage, finish, told.get("model"))
+    if "chunks" in told:
+        more_facts["chunks"] = told["chunks"]
+    del more_content["output"]
+    facts.update({**more_facts, **facts})
+    content.update({**more_content, **content})

@@ -10,7 +10,8 @@ from typing import Any, Self
 
 from xxhash import xxh3_64_hexdigest
 
-from graphtape.adapters.http.parents import ModelScope
+from graphtape.adapters.http.parents import ModelScope, response_bodies
+from graphtape.adapters.model_shapes import fill_in
 from graphtape.model.events import Facts, Kind, Status
 from graphtape.record.context import Scope, current_scope, framework_span, parent_for
 from graphtape.record.guard import guarded
@@ -68,6 +69,8 @@ class Work:
         self._outer: Scope | None = None
         self._stream: Facts = {}
         attachment.open.add(self)
+        if kind == "model":
+            response_bodies[span] = []
 
     @property
     def is_open(self) -> bool:
@@ -93,14 +96,19 @@ class Work:
 
     @guarded
     def end(self, status: Status, facts: Facts | None = None, content: Live | None = None) -> None:
-        self._attachment.open.discard(self)
-        self.span.end(status, {**self._stream, **(facts or {})}, content or {})
+        self.span.end(status, *self._close(facts or {}, content or {}))
 
     @guarded
     def raised(self, error: BaseException, content: Live | None = None) -> None:
         if self.is_open:
-            self._attachment.open.discard(self)
-            self.span.raised(error, dict(self._stream), content or {})
+            self.span.raised(error, *self._close({}, content or {}))
+
+    def _close(self, facts: Facts, content: Live) -> tuple[Facts, Live]:
+        self._attachment.open.discard(self)
+        facts = {**self._stream, **facts}
+        if bodies := response_bodies.pop(self.span, None):
+            fill_in(facts, content, bodies)
+        return facts, content
 
     def count_chunk(self) -> None:
         """For each piece of a streamed reply that says something."""

@@ -1,6 +1,7 @@
 import asyncio
 import io
 
+import openai
 import pytest
 from crewai import BaseLLM, Crew, Flow
 from crewai.flow import HumanFeedbackPending, human_feedback, listen, start
@@ -167,7 +168,7 @@ def test_feedback_on_a_task_is_a_wait(instrumented, monkeypatch):
 
     run = last()
     assert [wait["output"] for wait in spans(run, name="human feedback")] == ["shorter", ""]
-    assert (len(spans(run, "model")), run["answer"]) == (2, "short")
+    assert (len(spans(run, "model")), run["question"], run["answer"]) == (2, "Write", "short")
 
 
 def test_knowledge_is_a_retrieval_with_scores(instrumented):
@@ -338,3 +339,19 @@ def test_a_fork_refuses_an_earlier_tool_but_not_a_delegation(instrumented, serve
 
     with pytest.raises(graphtape.GraphtapeError, match="keep 'send' from running"):
         graphtape.replay("last", from_node="check").__enter__()
+
+
+def test_a_model_class_of_ones_own_gets_its_usage_from_the_responses(instrumented, server):
+    class Twice(BaseLLM):
+        def call(self, messages, *args, **kwargs):
+            client = openai.OpenAI(base_url=server.url, api_key="key")
+            client.embeddings.create(model="text-embedding-3-small", input=["hi"])
+            for _ in range(2):
+                reply = client.chat.completions.create(model="gpt-4o", messages=[])
+            return reply.choices[0].message.content
+
+    Twice(model="mine").call("hi")
+
+    [call] = spans(last(), "model")
+    assert (call["model"], call["finish_reason"]) == ("gpt-4o", "stop")
+    assert (call["usage"]["input_tokens"], call["cost_usd"]) == (200, pytest.approx(0.0007))

@@ -9,6 +9,7 @@ from llama_index.core.postprocessor import SimilarityPostprocessor
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.core.tools import QueryEngineTool
+from llama_index.llms.openai import OpenAIResponses
 from openai import BadRequestError
 from pydantic import BaseModel
 from workflows import Context, Workflow, step
@@ -316,3 +317,16 @@ def test_a_cancelled_workflow_is_not_taken_for_a_finished_one(instrumented):
         "  node ask",
         "  chain human input (cancelled)",
     ]
+
+
+def test_a_completion_has_its_prompt(instrumented, server):
+    model(server.url).complete("Say hi")
+
+    assert (last()["input"], last()["output"]) == ("Say hi", "reply 1")
+
+
+def test_a_stream_of_the_responses_api_has_its_usage(instrumented, server):
+    llm = OpenAIResponses(model="gpt-4o-mini", api_base=server.url, api_key="key")
+    list(llm.stream_chat([ChatMessage("hi")]))
+
+    assert (last()["answer"], last()["usage"]["input_tokens"]) == ("reply 1", 100)

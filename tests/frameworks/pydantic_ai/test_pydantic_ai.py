@@ -16,12 +16,13 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 
 import graphtape
 from graphtape.analysis.chat import normalise
 from support import processes
-from support.frameworks import contract, pydantic_ai_agent
+from support.frameworks import contract, llama_index_agent, pydantic_ai_agent
 from support.frameworks.pydantic_ai_agent import model
 from support.stored import last, outline, span, spans
 
@@ -318,3 +319,27 @@ def test_a_model_without_http_is_reported_as_having_run(instrumented):
         Agent(scripted("hello")).run_sync("hi")
 
     assert not spans(last(), "model")[0]["served"]
+
+
+def test_a_fallback_is_one_call_with_each_try_below(instrumented, server):
+    server.replies = [400, "twelve chars"]
+    asyncio.run(_with_run_stream(Agent(FallbackModel(model(server.url), model(server.url)))))
+
+    [call] = spans(last(), "model")
+    assert [request["status"] for request in spans(last(), "http")] == ["error", "ok"]
+    assert (call["provider"], call["chunks"], call["cost_usd"] > 0) == ("openai", 3, True)
+
+
+def test_a_llama_index_agent_in_a_tool_is_part_of_the_run(instrumented, server):
+    boss = Agent(scripted(ToolCallPart("research", {}), "done"), name="boss")
+
+    @boss.tool_plain
+    def research() -> str:
+        return llama_index_agent.ask(server.url, "Where?", contract.lookup)
+
+    server.replies = [contract.CALL]
+    boss.run_sync("go")
+
+    assert len(graphtape.runs()) == 1
+    path = list(contract.ancestors(last(), span(last(), "lookup")))
+    assert path == ["call_tool", "support", "research", "boss"]

@@ -19,7 +19,10 @@ def result_of(output: Any) -> Any:
 
 
 def _crew_started(crew: Any, event: Any) -> None:
-    opened.begin(id(crew), "agent", event.crew_name or "crew", {}, {"input": event.inputs})
+    # Without inputs, the first task is what the crew was asked.
+    goal = crew.tasks[0].description if crew.tasks else None
+    content = {"input": event.inputs} if event.inputs else {"goal": goal}
+    opened.begin(id(crew), "agent", event.crew_name or "crew", {}, content)
 
 
 def _task_started(task: Any, event: Any) -> None:

@@ -42,7 +42,8 @@ class ModelCall(Seam):
         settings = {key: getattr(llm, key, None) for key in _SETTINGS}
         # A class of one's own has the default provider, whatever it calls.
         provider = llm.provider if type(llm).__module__.startswith("crewai.") else None
-        facts, content = model_shapes.request(llm.model, provider, prompt, settings, tools)
+        model = llm.model.removeprefix(f"{provider}/")
+        facts, content = model_shapes.request(model, provider, prompt, settings, tools)
         self.usage: dict[str, int] = {}
         self.finish_reason: str | None = None
         self.open(attachment.begin("model", type(llm).__name__, facts, content))
@@ -55,7 +56,7 @@ class ModelCall(Seam):
             said = _said(result)
             self.work.end("ok", *model_shapes.reply(said, self.usage, self.finish_reason))
             if isinstance(result, list) and (caller := innermost.get()):
-                caller.tool_calls = list(said.get("tool_calls", ()))
+                caller.tool_calls = [dict(call) for call in said.get("tool_calls", ())]
 
     def left(self, error: BaseException | None) -> None:
         if _under_way.get() is self:

@@ -7,7 +7,7 @@ from crewai.utilities.string_utils import sanitize_tool_name
 
 from graphtape.adapters.crewai import opened
 from graphtape.adapters.crewai.crews import Listener
-from graphtape.adapters.model_shapes import tool_call
+from graphtape.adapters.model_shapes import Json, tool_call
 from graphtape.record.recorder import Live
 
 
@@ -23,11 +23,8 @@ def _started(source: Any, event: Any) -> None:
         return
     name, arguments = key[1], tool_call(None, None, event.tool_args)["args"]
     content: Live = {"input": arguments}
-    for call in caller.tool_calls.copy() if caller else ():
-        if caller and (call["name"], call["args"]) == (name, arguments):
-            caller.tool_calls.remove(call)
-            content["tool_call_id"] = call["id"]
-            break
+    if caller is not None and (call_id := _take_id(caller.tool_calls, name, arguments)):
+        content["tool_call_id"] = call_id
     offered = _offered_by(source)
     is_unknown = offered is not None and name not in offered
     if is_unknown:
@@ -36,6 +33,14 @@ def _started(source: Any, event: Any) -> None:
     # Delegation only runs another agent, whose own calls are answered.
     is_harmless = is_unknown or isinstance((offered or {}).get(name), BaseAgentTool)
     opened.begin(key, "tool", name, {"in_replay": "runs" if is_harmless else "live"}, content)
+
+
+def _take_id(calls: list[Json], name: str, arguments: object) -> object:
+    for call in calls:
+        # Equal calls may run in parallel threads, and `pop` gives the id to only one.
+        if (call["name"], call["args"]) == (name, arguments) and (id := call.pop("id", None)):
+            return id
+    return None
 
 
 def _offered_by(source: Any) -> dict[str, Any] | None:

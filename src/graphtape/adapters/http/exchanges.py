@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from graphtape.adapters.http import bodies
-from graphtape.adapters.http.parents import span_here
+from graphtape.adapters.http.parents import response_bodies, span_here
 from graphtape.adapters.http.sdks import sdk_call
 from graphtape.record.guard import guarded
 from graphtape.record.recorder import Live, OpenSpan
@@ -85,8 +85,10 @@ class Exchange:
             self.span.end("error", facts, content)
         else:
             self.span.end("ok", facts, content)
-        if self._call is not None and response is not None and response["status"] < 300:
-            self._call.replied(response["body"], error, complete)
+        if response is not None and response["status"] < 300:
+            response_bodies.get(self.span.parent, []).append(response["body"])
+            if self._call is not None:
+                self._call.replied(response["body"], error, complete)
 
     def _body(self, headers: dict[str, str]) -> object:
         raw = self.received.whole()

@@ -17,6 +17,10 @@ streaming_models: list[Callable[[], OpenSpan | None]] = []
 its reader in one context, and a scope around each of its steps would cost time for each token."""
 
 
+response_bodies: dict[OpenSpan | None, list[object]] = {}
+"""For each open model call whose adapter wants them, the responses that it has had."""
+
+
 def model_here() -> OpenSpan | None:
     """The model call whose body is running, unless something else has begun inside it."""
     scope = current_scope.get()

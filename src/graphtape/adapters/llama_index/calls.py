@@ -37,6 +37,13 @@ def call_here() -> Call | None:
     return None if scope is None else calls_by_span.get(scope.span)
 
 
+def named(arguments: Arguments) -> dict[str, Any]:
+    """With those of `**kwargs` among the rest."""
+    given = dict(arguments)
+    more = given.pop("kwargs", {})
+    return {**given, **more}
+
+
 @lru_cache(maxsize=1024)
 def ancestry(cls: type) -> frozenset[str]:
     """Classes are known by name, as workflows are also installed without the rest of LlamaIndex."""

@@ -9,7 +9,7 @@ from typing import Any
 from graphtape.adapters import model_shapes
 from graphtape.adapters.http.parents import model_here
 from graphtape.adapters.http.sdk_replies import read_usage
-from graphtape.adapters.llama_index.calls import Arguments, Call, attachment
+from graphtape.adapters.llama_index.calls import Arguments, Call, attachment, named
 from graphtape.adapters.llama_index.values import chat_message
 from graphtape.adapters.work import Work
 from graphtape.model.events import Status
@@ -29,8 +29,10 @@ def begin(llm: Any, arguments: Arguments) -> Call | None:
     # One method of a model is often written in terms of another.
     if model_here() is not None:
         return None
-    given = {**arguments, **arguments.get("kwargs", {})}
-    given.pop("kwargs", None)
+    given = named(arguments)
+    # LlamaIndex's decorator for completions hides their signature.
+    if positional := given.pop("args", None):
+        given["messages" if isinstance(positional[0], list | tuple) else "prompt"] = positional[0]
     messages, tools = given.pop("messages", None), given.pop("tools", None)
     prompt = given.pop("prompt", None) if messages is None else list(map(chat_message, messages))
     # Not `llm.metadata`, which may ask a server, or raise for a model that it does not know.

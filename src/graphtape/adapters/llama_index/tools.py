@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from graphtape.adapters.llama_index.calls import Arguments, Call, attachment, call_here, is_a
+from graphtape.adapters.llama_index.calls import Arguments, Call, attachment, call_here, is_a, named
 from graphtape.adapters.llama_index.values import plain
 from graphtape.adapters.llama_index.workflows import Step, question_of
 
 
 def begin(tool: Any, arguments: Arguments) -> Call | None:
-    given = {**arguments, **arguments.get("kwargs", {})}
-    given.pop("kwargs", None)
+    given = named(arguments)
     content: dict[str, Any] = {
         "input": {key: item for key, item in given.items() if not is_a(item, "Context")}
     }
