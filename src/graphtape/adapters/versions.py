@@ -9,8 +9,8 @@ from graphtape.record.guard import warn_once
 SUPPORTED: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
     "langchain-core": ((1, 4, 7), (2,)),
     "langgraph": ((1, 2), (2,)),
-    "llama-index-core": ((0, 14), (1,)),
-    "crewai": ((1, 15), (2,)),
+    "llama-index-core": ((0, 14, 26), (1,)),
+    "crewai": ((1, 15, 44), (2,)),
     "pydantic-ai-slim": ((2, 85), (3,)),
 }
 """The oldest version, and the first one beyond."""
