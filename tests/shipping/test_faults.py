@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from graphtape.formats.tape import checked_frames
+from graphtape.store.filters import Filters
+from graphtape.store.remote import RemoteStore
+from graphtape.store.remote_runs import tree_of
 from graphtape.tape.wire import pack
 from support.processes import environment, program, run, wait_until
 from support.viewers import TOKEN, WRITE_TOKEN, team_server
@@ -33,7 +35,7 @@ AGENT = f"""
     def node(name):
         def work(state):
             log.write(f"{{state['value']['turn']}} {{name}}\\n".encode())
-            time.sleep(0.05)
+            time.sleep(0.1)
             return {{"log": [Scripted().invoke(name).content]}}
         return work
 
@@ -93,8 +95,12 @@ def test_every_span_arrives_exactly_once(kind, tmp_path):
             assert run(next_process, env=on_host(host)).returncode == 0
 
         assert list(tmp_path.glob("host-*/outbox/*/*")) == []
-        for log in tmp_path.glob("agent-*.log"):
-            check_session(server, log.stem, killed=int(log.stem[6:]) not in agents)
+        remote = RemoteStore(tmp_path, (server.url, TOKEN))
+        spans = sum(
+            check_session(remote, log.stem, killed=int(log.stem[6:]) not in agents)
+            for log in tmp_path.glob("agent-*.log")
+        )
+        assert remote.sql("SELECT count(*) FROM spans")["rows"] == [[spans]]
 
 
 def logged(agent):
@@ -106,28 +112,27 @@ def metrics(server):
     return server.request("/metrics", Authorization=f"Bearer {TOKEN}").body
 
 
-def check_session(server, agent, killed):
-    """Against the agent's own log of what it did."""
+def check_session(store, agent, killed):
+    """Against the agent's own log of what it did. Returns the number of spans."""
     did = logged(agent)
-    listed = server.get(f"/api/runs?session={agent}")[::-1]
+    runs = store.runs(Filters(session=agent))[::-1]
     finished = sum(line.endswith("done") for line in did)
-    assert finished <= len(listed) <= finished + killed
+    assert finished <= len(runs) <= finished + killed
+    events, values = store.events([run.id for run in runs])
+    whole = ["line", *(name for node in NODES for name in (node, "Scripted"))]
 
-    for turn, summary in enumerate(listed):
-        stored = server.get(f"/api/runs/{summary['id']}")
-        assert stored["input"] == {"value": {"turn": turn, "history": agent * 100}}
-        names = [span["name"] for span in stored["spans"]]
-        whole = ["line", *(name for node in NODES for name in (node, "Scripted"))]
+    for turn, summary in enumerate(runs):
+        # Folding hides an event that came twice, so the events themselves are counted.
+        assert max(Counter(map(pack, events[summary.id])).values()) == 1
+        spans = tree_of(events[summary.id], values).spans
+        names = [span.name for span in spans]
+        assert spans[0].input == {"value": {"turn": turn, "history": agent * 100}}
         assert names == (whole if turn < finished else whole[: len(names)])
         assert {node for node in NODES if f"{turn} {node}" in did} <= set(names)
-        assert summary["span_count"] == len(names)
+        assert summary.span_count == len(names)
         if turn < finished:
-            assert stored["output"]["log"] == ["hello there"] * 3
-            assert stored["usage"]["input_tokens"] == 300
-        statuses = {span["status"] for span in stored["spans"]}
+            assert spans[0].output["log"] == ["hello there"] * 3
+            assert summary.usage["input_tokens"] == 300
+        statuses = {summary.status, *(span.status for span in spans)}
         assert statuses <= ({"ok"} if turn < finished else {"ok", "crashed"})
-
-        # Folding hides an event that was stored twice, so the events themselves are counted.
-        path = f"/api/viewer/runs/{summary['id']}/download?format=tape"
-        frames, _ = checked_frames(server.request(path, Authorization=f"Bearer {TOKEN}").body)
-        assert max(Counter(pack(frame.event) for frame in frames).values()) == 1
+    return sum(run.span_count for run in runs)
