@@ -28,7 +28,7 @@ AGENT = f"""
     from support.graphs import line
     from support.models import Scripted
 
-    writer.FULL_AT = 20_000
+    writer.FULL_AT = 100_000
     me = sys.argv[1]
     log = open(f"{{me}}.log", "ab", buffering=0)
 
