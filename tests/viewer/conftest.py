@@ -70,3 +70,14 @@ def open_demo(page, demo_viewer):
         return run
 
     return open_run
+
+
+@pytest.fixture
+def visit(page, demo_viewer):
+    """Opens an address of the viewer that holds the demo's runs."""
+
+    def open_page(address):
+        joint = "&" if "?" in address else "?"
+        page.goto(f"{demo_viewer.origin}{address}{joint}token={demo_viewer.token}")
+
+    return open_page

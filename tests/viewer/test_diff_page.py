@@ -1,7 +1,10 @@
+import json
+
 import graphtape
-from support.graphs import chat
+from support.awkward import MARKUP
+from support.graphs import chat, line, logs
 from support.models import Scripted
-from support.panes import node
+from support.panes import inspector, node
 
 
 def test_two_ticked_runs_are_compared_and_a_node_offers_its_fork(page, expect, viewer):
@@ -19,6 +22,24 @@ def test_two_ticked_runs_are_compared_and_a_node_offers_its_fork(page, expect, v
     sides = page.get_by_role("region", name="chat › reply › Scripted").locator("pre")
     expect(sides).to_contain_text(["- north", "+ south"])
 
-    page.locator(".diff-head a").first.click()
+    page.get_by_role("button", name="Swap").click()
+    expect(sides).to_contain_text(["- south", "+ north"])
+    page.get_by_role("link", name="Scripted").first.click()
+    expect(inspector(page)).to_contain_text("south")
     node(page, "reply").click()
     expect(page.get_by_role("region", name="Inspector")).to_contain_text("--from reply")
+
+
+def test_a_span_of_one_run_alone_is_marked_and_the_rest_can_be_hidden(page, expect, viewer):
+    graphtape.instrument()
+    line(same=logs("a")).invoke({})
+    line(same=logs("a"), extra=logs(MARKUP)).invoke({})
+    b, a = graphtape.runs()
+    page.goto(f"{viewer.origin}/diff?a={a.id}&b={b.id}")
+
+    expect(page.get_by_role("region", name="line › extra")).to_contain_text("only in B")
+    page.get_by_role("button", name="Differences only").click()
+    expect(page.get_by_role("region", name="line › same")).to_have_count(0)
+    page.get_by_role("button", name="Unfold all").click()
+    expect(page.locator("pre[data-change=added]")).to_contain_text(json.dumps(MARKUP))
+    expect(page.locator("img")).to_have_count(0)

@@ -1,35 +1,94 @@
+import type { ComponentType } from "react";
+import { DashboardPage } from "./dashboard/DashboardPage";
 import { embedded } from "./data/embedded";
+import { useJson } from "./data/loading";
+import { StoreContext, type StoreFacts } from "./data/store";
 import { DiffPage } from "./diff/DiffPage";
+import { ErrorsPage } from "./errors/ErrorsPage";
+import { FilterBar } from "./filters/FilterBar";
+import { useKeptFilters } from "./filters/filters";
+import { AgentGraphPage } from "./graph/AgentGraphPage";
 import { RunsPage } from "./lists/RunsPage";
 import { SessionsPage } from "./lists/SessionsPage";
-import { Link, useRoute } from "./router";
+import { WaitingPage } from "./lists/WaitingPage";
+import { Link, navigate, useRoute, withQuery } from "./router";
 import { RunPage } from "./run/RunPage";
 import { SessionPage } from "./session/SessionPage";
+import { SqlPage } from "./sql/SqlPage";
+import { percent } from "./ui/format";
+import { useKeys } from "./ui/hooks";
 import { Boundary, Notice } from "./ui/Notice";
 import { TopBar } from "./ui/TopBar";
 
+const PAGES: { section: string; name: string; Page: ComponentType; unfiltered?: true }[] = [
+  { section: "", name: "Runs", Page: RunsPage },
+  { section: "sessions", name: "Sessions", Page: SessionsPage, unfiltered: true },
+  { section: "dashboard", name: "Dashboard", Page: DashboardPage },
+  { section: "graph", name: "Graph", Page: AgentGraphPage },
+  { section: "errors", name: "Errors", Page: ErrorsPage },
+  { section: "waiting", name: "Waiting", Page: WaitingPage },
+  { section: "sql", name: "SQL", Page: SqlPage, unfiltered: true },
+];
+
 export function App() {
-  const { path } = useRoute();
+  if (!embedded) return <Served />;
   return (
     <>
       <TopBar />
-      <Boundary key={path}>
-        <CurrentPage path={path} />
+      <Boundary>
+        <RunPage reference={embedded.run} />
       </Boundary>
     </>
   );
 }
 
-function CurrentPage({ path }: { path: string }) {
-  if (embedded) return <RunPage reference={embedded.run} />;
-  const [, section, ...rest] = path.split("/");
-  const id = decodeURIComponent(rest.join("/"));
-  if (section === "" || section === "runs") return id ? <RunPage reference={id} /> : <RunsPage />;
+function Served() {
+  const { path } = useRoute();
+  const [, first = "", ...rest] = path.split("/");
+  const section = first === "runs" ? "" : first;
+  const id = rest.join("/");
+  const position = PAGES.findIndex((each) => each.section === section);
+  const page = id ? undefined : PAGES[position];
+  const store = useJson<StoreFacts>("/api/viewer/store", "list").data;
+
+  const filters = useKeptFilters(page !== undefined);
+  const paths = PAGES.map((each) => withQuery(`/${each.section}`, {}, filters));
+  const turn = (by: number) => navigate(paths.at((position + by) % paths.length) as string);
+  useKeys({ "[": () => turn(-1), "]": () => turn(1) });
+
+  return (
+    <StoreContext value={store}>
+      <TopBar>
+        {PAGES.map(({ name }, at) => (
+          <Link key={name} to={paths[at] as string} aria-current={at === position && "page"}>
+            {name}
+          </Link>
+        ))}
+      </TopBar>
+      {store?.progress != null && <Progress share={store.progress} />}
+      {page && !page.unfiltered && <FilterBar hasStatuses={section === ""} />}
+      <Boundary key={path}>{page ? <page.Page /> : <Detail section={section} id={id} />}</Boundary>
+    </StoreContext>
+  );
+}
+
+function Detail({ section, id }: { section: string; id: string }) {
+  if (section === "") return <RunPage reference={decodeURIComponent(id)} />;
+  if (section === "sessions") return <SessionPage id={decodeURIComponent(id)} />;
   if (section === "diff") return <DiffPage />;
-  if (section === "sessions") return id ? <SessionPage id={id} /> : <SessionsPage />;
   return (
     <Notice title="There is no such page">
       <Link to="/">See all runs</Link>
     </Notice>
+  );
+}
+
+function Progress({ share }: { share: number }) {
+  return (
+    <div className="progress" role="status">
+      <progress value={share} aria-label="Share of the recordings read" />
+      <b>Reading new recordings: {percent(Math.floor(share * 100) / 100)}</b>
+      <span>Lists and figures cover what has been read so far.</span>
+    </div>
   );
 }

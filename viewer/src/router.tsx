@@ -4,6 +4,8 @@ import { type ComponentProps, type MouseEvent, useMemo, useSyncExternalStore } f
 import { embedded } from "./data/embedded";
 
 export type Query = Record<string, string | undefined>;
+/** A query in which a name can come several times. */
+export type Pairs = [name: string, value: string][];
 
 const SETTLE_MS = 120;
 const listeners = new Set<() => void>();
@@ -45,19 +47,24 @@ export function navigate(to: string, replace = false) {
   tell();
 }
 
-function parse(address: string): { path: string; query: Query } {
-  const [path = "/", search] = address.split("?", 2);
-  return { path, query: Object.fromEntries(new URLSearchParams(search)) };
+function parse(address: string): { path: string; query: Query; pairs: Pairs } {
+  const [path = "/", ...search] = address.split("?");
+  const pairs = [...new URLSearchParams(search.join("?"))];
+  return { path, query: Object.fromEntries(pairs), pairs };
 }
 
-export function withQuery(path: string, query: Query): string {
-  const given = Object.entries(query).filter((pair): pair is [string, string] => Boolean(pair[1]));
+/** `query` takes the place of what `kept` has under the same names. */
+export function withQuery(path: string, query: Query, kept: Pairs = []): string {
+  const given = [
+    ...kept.filter(([name]) => !Object.hasOwn(query, name)),
+    ...Object.entries(query),
+  ].filter((pair): pair is [string, string] => Boolean(pair[1]));
   return given.length ? `${path}?${new URLSearchParams(given)}` : path;
 }
 
 export function updateQuery(changes: Query, replace = false) {
-  const { path, query } = parse(current);
-  navigate(withQuery(path, { ...query, ...changes }), replace);
+  const { path, pairs } = parse(current);
+  navigate(withQuery(path, changes, pairs), replace);
 }
 
 function subscribe(listener: () => void) {
@@ -69,6 +76,11 @@ export function useRoute() {
   const address = useSyncExternalStore(subscribe, () => current);
   return useMemo(() => parse(address), [address]);
 }
+
+export const runPath = (id: string, span?: string) =>
+  withQuery(`/runs/${encodeURIComponent(id)}`, { span });
+
+export const diffPath = (a: string, b: string) => withQuery("/diff", { a, b });
 
 export const sessionPath = (id: string) => `/sessions/${encodeURIComponent(id)}`;
 

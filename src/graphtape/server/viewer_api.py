@@ -8,12 +8,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from graphtape.analysis.run_diff import diff_runs
+from graphtape.analysis.findings.finding import TITLES
+from graphtape.analysis.view.diff import side_by_side
 from graphtape.analysis.view.parts import RunParts
 from graphtape.analysis.view.story import exchange_json, run_row, session_row, session_story
+from graphtape.errors import UsageError
+from graphtape.formats.csv_table import csv_text
 from graphtape.formats.files import exporter_for
 from graphtape.server.replies import count_of, current_store, filters_of, reply
+from graphtape.store.answers import HITS, Json
+from graphtape.store.filters import Filters
 from graphtape.store.store import Store
+from graphtape.store.views import COLUMNS
 
 _PAGE = 200
 
@@ -41,22 +47,46 @@ class OpenRuns:
         return self._runs[run_id]
 
 
-def runs_page(request: Request) -> Response:
+def store_facts(request: Request) -> Response:
     store = current_store(request)
-    filters = filters_of(request, "offset")
-    offset = count_of(request, "offset") or 0
-    counts = store.count_by_status(replace(filters, status=None))
     return reply(
         {
-            "offset": offset,
-            "rows": [run_row(run) for run in store.runs(filters, _PAGE, offset)],
-            "total": counts.get(filters.status, 0) if filters.status else sum(counts.values()),
-            "counts": counts,
             "directory": store.location,
             "progress": request.app.state.watcher.progress(),
+            "findings": TITLES,
+            "views": COLUMNS,
             **store.facets(),
         }
     )
+
+
+def runs_page(request: Request) -> Response:
+    store, filters = current_store(request), filters_of(request, "offset")
+    offset = count_of(request, "offset") or 0
+    rows = [run_row(run) for run in store.runs(filters, _PAGE, offset)]
+    return reply({"offset": offset, "rows": rows, **_counts(store, filters)})
+
+
+def hits_page(request: Request) -> Response:
+    store, filters = current_store(request), filters_of(request, "offset")
+    offset = count_of(request, "offset") or 0
+    rows = store.search(filters, HITS, offset)
+    return reply({"offset": offset, "limit": HITS, "rows": rows, **_counts(store, filters)})
+
+
+def _counts(store: Store, filters: Filters) -> Json:
+    counts = store.count_by_status(replace(filters, status=None))
+    total = counts.get(filters.status, 0) if filters.status else sum(counts.values())
+    return {"total": total, "counts": counts}
+
+
+def query_as_csv(request: Request) -> Response:
+    result = current_store(request).sql(request.query_params.get("query", ""))
+    if result["truncated"]:
+        raise UsageError(f"the result has more than {len(result['rows']):,} rows: add a LIMIT")
+    # Without the byte-order mark, Excel doesn't read it as UTF-8.
+    body = csv_text(result["columns"], result["rows"]).encode("utf-8-sig")
+    return Response(body, 200, {"Content-Disposition": "attachment"}, "text/csv")
 
 
 def run_part(request: Request) -> Response:
@@ -87,7 +117,8 @@ def download(request: Request) -> Response:
 
 def diff(request: Request) -> Response:
     store = current_store(request)
-    return reply(diff_runs(*(store.run(request.query_params.get(side, "")) for side in "ab")))
+    a, b = (store.run(request.query_params.get(side, "")) for side in "ab")
+    return reply(side_by_side(a, b))
 
 
 def sessions_page(request: Request) -> Response:
@@ -102,6 +133,9 @@ def session(request: Request) -> Response:
 
 
 ROUTES = [
+    Route("/api/viewer/store", store_facts),
+    Route("/api/viewer/search", hits_page),
+    Route("/api/viewer/csv", query_as_csv),
     Route("/api/viewer/runs", runs_page),
     Route("/api/viewer/runs/{run}/exchange", exchange),
     Route("/api/viewer/runs/{run}/download", download),

@@ -1,19 +1,16 @@
-/** The same as `graphtape diff --json`. */
+/** What `graphtape.analysis.view.diff` sends. */
 
-import type { RunRow } from "./types";
+import type { RunRow, Status } from "./types";
 
 export interface Difference {
   what: string;
-  lines: string[];
-}
-
-export interface DiffRun extends Pick<RunRow, "id" | "status" | "cost_usd" | "duration_ms"> {
-  usage: { input_tokens: number | null; output_tokens: number | null } | null;
+  blocks: { heading: string | null; a: string[]; b: string[] }[];
 }
 
 export interface DiffSpan {
   id: string;
   name: string;
+  status: Status;
   duration_ms: number | null;
   served: boolean;
 }
@@ -28,8 +25,9 @@ export interface DiffRow {
 }
 
 export interface Diff {
-  a: DiffRun;
-  b: DiffRun;
-  first_divergence: (Difference & { where: string }) | null;
+  a: RunRow;
+  b: RunRow;
+  /** `row` is a position in `rows`. */
+  first: { what: string; row: number } | null;
   rows: DiffRow[];
 }

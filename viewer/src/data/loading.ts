@@ -13,6 +13,24 @@ export interface Loaded<T> {
   error?: string;
   url?: string;
   revision?: string;
+  /** Whether what is held is that of an earlier address. */
+  stale?: boolean;
+}
+
+/** The least time between two loads that the store's changes cause. */
+const RESTS_MS = new Map<unknown, number>([
+  ["live", 0],
+  ["list", 250],
+  ["panel", 3000],
+]);
+/** A slow answer earns the server a rest this many times as long. */
+const REST_PER_WORK = 4;
+
+export const NO_ANSWER = "The viewer's server did not answer. Is graphtape view still running?";
+
+export async function problemOf(response: Response): Promise<string> {
+  if (response.headers.get("Content-Type")?.includes("json")) return (await response.json()).error;
+  return "The viewer's server failed. Its terminal has the traceback.";
 }
 
 /** Undefined means that what is shown still holds. */
@@ -23,45 +41,60 @@ async function load<T>(url: string, shown: Loaded<T>): Promise<Loaded<T> | undef
       isShown && shown.revision ? `${url}?known=${shown.revision}` : url,
     );
     if (response.status === 204) return undefined;
-    if (!response.headers.get("Content-Type")?.includes("json")) {
-      return { url, error: "The viewer's server failed. Its terminal has the traceback." };
-    }
-    const body = parseJson<T & { error?: string }>(await response.text());
-    if (!response.ok) return { url, error: body.error };
+    if (!response.ok) return { url, error: await problemOf(response) };
+    const body = parseJson<T>(await response.text());
     const revision = url.includes("?") ? null : response.headers.get("Graphtape-Revision");
     return { url, data: body, revision: revision ?? undefined };
   } catch {
-    const error = "The viewer's server did not answer. Is graphtape view still running?";
-    return isShown ? undefined : { url, error };
+    return isShown ? undefined : { url, error: NO_ANSWER };
   }
 }
 
 /**
- * Loads again when `version` changes or, given "live", whenever the store does. One request is
- * under way at a time, and the next is for whatever is wanted by then.
+ * Loads again when `version` changes or, given a name in `RESTS_MS`, when the store does. One
+ * request is under way at a time, and the next is for whatever is wanted by then.
  */
 export function useJson<T>(url: string | undefined, version: unknown): Loaded<T> {
   const [loaded, setLoaded] = useState<Loaded<T>>({});
-  const queue = useRef({ url, shown: loaded, busy: false, again: false }).current;
+  const queue = useRef({ url, shown: loaded, busy: false, again: false, restUntil: 0 }).current;
 
   useEffect(() => {
+    const rest = RESTS_MS.get(version);
+    let timer: number | undefined;
+
     async function refresh() {
       queue.again = true;
       if (queue.busy) return;
       queue.busy = true;
       while (queue.again && queue.url) {
         queue.again = false;
+        const began = performance.now();
         queue.shown = (await load(queue.url, queue.shown)) ?? queue.shown;
+        const now = performance.now();
+        queue.restUntil = now + Math.max(rest ?? 0, REST_PER_WORK * (now - began));
         setLoaded(queue.shown);
       }
       queue.busy = false;
     }
+
+    function refreshWhenRested() {
+      clearTimeout(timer);
+      const left = queue.busy ? rest : queue.restUntil - performance.now();
+      if (rest && left && left > 0) timer = window.setTimeout(refreshWhenRested, left);
+      else refresh();
+    }
+
     queue.url = url;
     refresh();
-    return version === "live" ? onChange(refresh) : undefined;
+    if (rest === undefined) return;
+    const stopListening = onChange(refreshWhenRested);
+    return () => {
+      stopListening();
+      clearTimeout(timer);
+    };
   }, [url, version, queue]);
 
-  return url ? loaded : {};
+  return url ? { ...loaded, stale: loaded.url !== url } : {};
 }
 
 interface Address {

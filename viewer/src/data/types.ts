@@ -24,6 +24,7 @@ export interface RunRow {
   resumed_by: string | null;
   replays: string | null;
   is_edit: boolean;
+  finding_kinds: string[];
 }
 
 export interface Page<Row> {
@@ -34,9 +35,15 @@ export interface Page<Row> {
 
 export interface RunsPage extends Page<RunRow> {
   counts: Partial<Record<Status, number>>;
-  agents: string[];
-  environments: string[];
-  directory: string;
+}
+
+export interface Finding {
+  title: string;
+  message: string;
+  span: string;
+  evidence: [label: string, text: string][];
+  /** All that it involves, in order of start. */
+  spans: string[];
 }
 
 export interface SessionRow {
@@ -72,6 +79,7 @@ export interface Outline {
   rows: Row[];
   steps: Step[];
   graph: Graph;
+  findings: Finding[];
 }
 
 export interface Row {

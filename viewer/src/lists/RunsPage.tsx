@@ -2,18 +2,23 @@ import { CornerDownRight } from "lucide-react";
 import { useState } from "react";
 import { useJson } from "../data/loading";
 import type { RunRow, RunsPage as Runs } from "../data/types";
-import { diffPath } from "../diff/DiffPage";
-import { Link, useRoute, withQuery } from "../router";
-import { CopyButton, RunDuration } from "../ui/controls";
+import { useFilters } from "../filters/filters";
+import { NoRuns } from "../filters/NoRuns";
+import { runPath, useRoute, withQuery } from "../router";
+import { RunDuration } from "../ui/controls";
 import { cost, count, when } from "../ui/format";
 import { useTitle } from "../ui/hooks";
 import { StatusBadge } from "../ui/marks";
-import { Notice, Pending } from "../ui/Notice";
-import { FILTERS, RunFilters } from "./RunFilters";
+import { Pending } from "../ui/Notice";
+import { Comparing, Tick } from "./Comparing";
+import { Hits } from "./Hits";
+import { RunFindings, Statuses } from "./Statuses";
 import { type Column, Table } from "./Table";
 
 const COLUMNS: Column<RunRow>[] = [
-  { title: "Status", width: "96px", cell: (run) => <StatusBadge status={run.status} /> },
+  { title: "", width: "16px", cell: (run) => <Tick run={run} /> },
+  { title: "Status", width: "88px", cell: (run) => <StatusBadge status={run.status} /> },
+  { title: "", width: "26px", cell: (run) => <RunFindings run={run} /> },
   { title: "Agent", width: "minmax(90px, 1fr)", className: "strong", cell: (run) => run.name },
   { title: "Question", width: "4fr", cell: (run) => <Question run={run} /> },
   { title: "Answer", width: "4fr", className: "soft", cell: (run) => <Answer run={run} /> },
@@ -31,65 +36,31 @@ const COLUMNS: Column<RunRow>[] = [
 export function RunsPage() {
   useTitle("Runs");
   const { query } = useRoute();
-  const filters = Object.fromEntries(FILTERS.map((name) => [name, query[name]]));
-  const isFiltered = FILTERS.some((name) => query[name]);
+  return <Comparing>{query.search?.trim() ? <Hits /> : <AllRuns />}</Comparing>;
+}
+
+function AllRuns() {
+  const filters = useFilters();
   const [offset, setOffset] = useState(0);
-  const url = withQuery("/api/viewer/runs", { ...filters, offset: String(offset) });
-  const { data, error } = useJson<Runs>(url, "live");
+  const url = withQuery("/api/viewer/runs", { offset: String(offset) }, filters);
+  const { data, error } = useJson<Runs>(url, "list");
 
-  const [ticked, setTicked] = useState<RunRow[]>([]);
-  const [older, newer] = [...ticked].sort((a, b) => a.started_at.localeCompare(b.started_at));
-  const tick: Column<RunRow> = {
-    title: "",
-    width: "16px",
-    cell: (run) => <Tick run={run} ticked={ticked} onChange={setTicked} />,
-  };
-
-  if (!data && !error) return <Pending />;
-  if (data?.agents.length === 0 && !isFiltered) return <HowToRecord directory={data.directory} />;
+  if (!data) return <Pending error={error} />;
   return (
     <main className="page">
-      <RunFilters runs={data} filters={filters} isFiltered={isFiltered} />
-      {data?.total ? (
+      <Statuses counts={data.counts} />
+      {data.total ? (
         <Table
           key={JSON.stringify(filters)}
-          columns={[tick, ...COLUMNS]}
+          columns={COLUMNS}
           page={data}
-          pathOf={(run) => `/runs/${run.id}`}
+          pathOf={(run) => runPath(run.id)}
           onOffset={setOffset}
         />
       ) : (
-        <Notice title={error ?? "No runs match"}>
-          <Link to="/">Clear the filters</Link>
-        </Notice>
-      )}
-      {older && newer && (
-        <Link className="button compare" to={diffPath(older.id, newer.id)}>
-          Compare the two runs
-        </Link>
+        <NoRuns />
       )}
     </main>
-  );
-}
-
-interface TickProps {
-  run: RunRow;
-  ticked: RunRow[];
-  onChange: (ticked: RunRow[]) => void;
-}
-
-/** A third tick takes the place of the first. */
-function Tick({ run, ticked, onChange }: TickProps) {
-  const others = ticked.filter((other) => other.id !== run.id);
-  const isTicked = others.length < ticked.length;
-  return (
-    <input
-      type="checkbox"
-      aria-label={`Compare run ${run.id.slice(0, 8)}`}
-      checked={isTicked}
-      onClick={(event) => event.stopPropagation()}
-      onChange={() => onChange(isTicked ? others : [...others.slice(-1), run])}
-    />
   );
 }
 
@@ -114,28 +85,5 @@ export function Answer({ run }: { run: RunRow }) {
     >
       {run.outcome}
     </span>
-  );
-}
-
-function HowToRecord({ directory }: { directory: string }) {
-  return (
-    <Notice title="No runs yet">
-      <p>Put this in front of the command that starts your agent. Its code needs no change.</p>
-      <Command text="graphtape record -- python agent.py" />
-      <p>Or record a bundled agent, which needs no key:</p>
-      <Command text="graphtape demo" />
-      <p className="soft">
-        Runs appear here as they start. Watching <code>{directory}</code>
-      </p>
-    </Notice>
-  );
-}
-
-function Command({ text }: { text: string }) {
-  return (
-    <div className="command">
-      <code>{text}</code>
-      <CopyButton label="Copy the command" text={() => text} />
-    </div>
   );
 }

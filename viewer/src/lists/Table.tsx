@@ -4,7 +4,7 @@ import { useVirtualizer } from "@tanstack/react-virtual";
 import { type ReactNode, useEffect, useRef } from "react";
 import type { Page } from "../data/types";
 import { Link } from "../router";
-import { useKeys } from "../ui/hooks";
+import { useRowKeys } from "../ui/hooks";
 
 export interface Column<Row> {
   title: string;
@@ -36,19 +36,12 @@ export function Table<Row extends { id: string }>({ columns, page, pathOf, onOff
   const offset = Math.max(Math.floor((items[0]?.index ?? 0) / MARGIN) - 1, 0) * MARGIN;
   useEffect(() => onOffset(offset), [offset, onOffset]);
 
-  function move(direction: "nextElementSibling" | "previousElementSibling") {
-    const focused = document.activeElement?.closest(".table-row");
-    const next = focused ? focused[direction] : scroller.current?.querySelector("a");
-    (next as HTMLElement | null)?.focus();
-  }
-  const down = () => move("nextElementSibling");
-  const up = () => move("previousElementSibling");
-  useKeys({ ArrowDown: down, j: down, ArrowUp: up, k: up });
+  useRowKeys(".table-row");
 
   const gridTemplateColumns = columns.map((column) => column.width).join(" ");
   const cells = (content: (column: Column<Row>) => ReactNode) =>
-    columns.map((column) => (
-      <span key={column.title} className={column.className}>
+    columns.map((column, index) => (
+      <span key={index} className={column.className}>
         {content(column)}
       </span>
     ));

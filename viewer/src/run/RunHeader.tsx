@@ -8,11 +8,11 @@ import {
 } from "lucide-react";
 import { useState } from "react";
 import { embedded } from "../data/embedded";
-import { diffPath } from "../diff/DiffPage";
-import { Link, sessionPath } from "../router";
-import { CopyButton, Figures, RunDuration } from "../ui/controls";
-import { cost, count, when } from "../ui/format";
+import { diffPath, Link, sessionPath } from "../router";
+import { CopyButton, Figures, RunDuration, When } from "../ui/controls";
+import { cost, count } from "../ui/format";
 import { StatusBadge } from "../ui/marks";
+import { Findings } from "./Findings";
 import { selectSpan, useOutline, usePart } from "./selection";
 
 const OUTCOMES = {
@@ -58,12 +58,7 @@ export function RunHeader() {
         )}
         <Figures
           figures={[
-            [
-              "Started",
-              <time key="at" title={new Date(run.started_at).toString()}>
-                {when(run.started_at)}
-              </time>,
-            ],
+            ["Started", <When key="at" at={run.started_at} />],
             ["Duration", <RunDuration key="for" run={run} />],
             ["Tokens", count(run.tokens)],
             ["Cost", cost(run.cost_usd)],
@@ -93,6 +88,7 @@ export function RunHeader() {
           </button>
         )}
       </div>
+      <Findings />
     </header>
   );
 }
@@ -127,6 +123,8 @@ function Export({ run }: { run: string }) {
         {link("html", "HTML page", "This page as one file that opens anywhere")}
         {link("tape", "Tape", "For graphtape import and graphtape view")}
         {link("agenttrace", "AgentTrace", "Spans and retrievals as neutral JSON")}
+        {link("otlp", "OpenTelemetry", "A trace for any tool that reads OTLP")}
+        {link("events", "Events", "One JSON object a line")}
       </div>
     </>
   );

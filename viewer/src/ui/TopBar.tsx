@@ -1,15 +1,9 @@
 import { Keyboard, Moon, Sun, Voicemail, WifiOff, X } from "lucide-react";
-import { useLayoutEffect, useRef } from "react";
+import { type ReactNode, useLayoutEffect, useRef } from "react";
 import { embedded } from "../data/embedded";
 import { useConnected } from "../data/live";
-import { Link, useRoute } from "../router";
 import { IconButton } from "./controls";
 import { useKeys, usePreference } from "./hooks";
-
-const PAGES = [
-  { to: "/", name: "Runs", holds: /^\/(runs|$)/ },
-  { to: "/sessions", name: "Sessions", holds: /^\/sessions/ },
-];
 
 const SHORTCUTS = [
   ["← →", "Previous or next step"],
@@ -22,12 +16,14 @@ const SHORTCUTS = [
   ["r", "Trace or retrieval"],
   ["+ - 0", "Zoom the graph in, out, to fit"],
   ["/", "Search"],
+  ["f", "Add a filter"],
+  ["[ ]", "Previous or next page of the viewer"],
+  ["Ctrl Enter", "Run the SQL query"],
   ["Esc", "Leave the step"],
   ["t", "Light or dark"],
 ] as const;
 
-export function TopBar() {
-  const { path } = useRoute();
+export function TopBar({ children }: { children?: ReactNode }) {
   const help = useRef<HTMLDialogElement>(null);
   const [chosen, choose] = usePreference("theme");
   const isDark = chosen ? chosen === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
@@ -44,14 +40,7 @@ export function TopBar() {
         <Voicemail />
         graphtape
       </span>
-      <nav>
-        {!embedded &&
-          PAGES.map(({ to, name, holds }) => (
-            <Link key={to} to={to} aria-current={holds.test(path) ? "page" : undefined}>
-              {name}
-            </Link>
-          ))}
-      </nav>
+      <nav aria-label="Pages">{children}</nav>
       {embedded ? <span className="connection">Exported run</span> : <Connection />}
       <IconButton icon={Keyboard} label="Keyboard shortcuts" onClick={showHelp} />
       <IconButton icon={isDark ? Sun : Moon} label="Switch theme" onClick={switchTheme} />

@@ -1,7 +1,7 @@
 import { Check, ChevronRight, Copy, type LucideIcon, Search } from "lucide-react";
 import { type ComponentProps, type ReactNode, useRef, useState } from "react";
 import type { RunRow } from "../data/types";
-import { count, duration } from "./format";
+import { count, duration, when } from "./format";
 import { useElapsed, useKeys } from "./hooks";
 
 type IconButtonProps = { icon: LucideIcon; label: string } & ComponentProps<"button">;
@@ -109,6 +109,23 @@ export function Figures({ figures }: { figures: [label: string, value: ReactNode
         </div>
       ))}
     </dl>
+  );
+}
+
+export function Command({ text }: { text: string }) {
+  return (
+    <div className="command">
+      <code>{text}</code>
+      <CopyButton label="Copy" text={() => text} />
+    </div>
+  );
+}
+
+export function When({ at }: { at: string }) {
+  return (
+    <time dateTime={at} title={new Date(at).toString()}>
+      {when(at)}
+    </time>
   );
 }
 

@@ -21,7 +21,18 @@ export const count = (value: number | null | undefined) =>
 export const counted = (value: number, noun: string) =>
   `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-export function cost(usd: number | null): string {
+const brief = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const compact = (value: number | null | undefined) =>
+  value == null ? UNKNOWN : brief.format(value);
+
+export function percent(share: number | null | undefined): string {
+  if (share == null) return UNKNOWN;
+  if (share > 0 && share < 0.0005) return "<0.1%";
+  return `${Number((share * 100).toFixed(1))}%`;
+}
+
+export function cost(usd: number | null | undefined): string {
   if (usd == null) return UNKNOWN;
   if (usd > 0 && usd < 0.00005) return "<$0.0001";
   return `$${usd.toFixed(usd >= 1 || usd === 0 ? 2 : 4)}`;
@@ -35,4 +46,26 @@ export function when(iso: string): string {
   const day = moment.toLocaleDateString("en-US", { month: "short", day: "numeric" });
   const thisYear = moment.getFullYear() === now.getFullYear();
   return `${day}, ${thisYear ? time.slice(0, 5) : moment.getFullYear()}`;
+}
+
+const DAY_MS = 86_400_000;
+
+/** The server cuts days in UTC. Shorter periods are shown in local time. */
+function periods(width: number, withDay: boolean) {
+  const day = { month: "short", day: "numeric" } as const;
+  const time = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } as const;
+  const year = width >= 14 * DAY_MS ? "numeric" : undefined;
+  const options =
+    width >= DAY_MS ? { ...day, year, timeZone: "UTC" } : { ...(withDay && day), ...time };
+  return new Intl.DateTimeFormat("en-US", options as Intl.DateTimeFormatOptions);
+}
+
+/** Where a period starts, for an axis that spans `extent`. */
+export const tick = (start: number, width: number, extent: number) =>
+  periods(width, extent > DAY_MS).format(start);
+
+export function period(start: number, width: number): string {
+  const format = periods(width, true);
+  if (width < DAY_MS) return format.formatRange(start, start + width);
+  return `${format.formatRange(start, start + width - 1)} UTC`;
 }

@@ -7,7 +7,7 @@ export function useKeys(actions: Record<string, (event: KeyboardEvent) => void>)
     const action = actions[event.key];
     const target = event.target as Element;
     if (!action || event.defaultPrevented || event.metaKey || event.ctrlKey || event.altKey) return;
-    if (target.closest("input:not([type=range]), select, dialog")) return;
+    if (target.closest("input:not([type=range]), select, textarea, dialog")) return;
     if (document.querySelector(":popover-open")) return;
     if (event.key === " " && target.closest("button, summary, a")) return;
     event.preventDefault();
@@ -18,6 +18,17 @@ export function useKeys(actions: Record<string, (event: KeyboardEvent) => void>)
     addEventListener("keydown", listener);
     return () => removeEventListener("keydown", listener);
   }, []);
+}
+
+/** The arrow keys, `j` and `k` move the focus through the elements that the selector finds. */
+export function useRowKeys(selector: string) {
+  function move(by: number) {
+    const rows = [...document.querySelectorAll<HTMLElement>(selector)];
+    const at = rows.findIndex((row) => row.contains(document.activeElement));
+    rows[at < 0 ? 0 : at + by]?.focus();
+  }
+  const [down, up] = [() => move(1), () => move(-1)];
+  useKeys({ ArrowDown: down, j: down, ArrowUp: up, k: up });
 }
 
 export function useTitle(title: string) {

@@ -6,6 +6,7 @@ import {
   CircleCheck,
   CirclePause,
   CircleX,
+  Flag,
   Globe,
   Link2,
   LoaderCircle,
@@ -57,4 +58,15 @@ export function StatusBadge({ status }: { status: Status }) {
 export function KindIcon({ kind }: { kind: string }) {
   const Icon = KIND_ICONS[kind] ?? Box;
   return <Icon className="kind-icon" data-kind={kind} role="img" aria-label={kind} />;
+}
+
+export function FindingMark({ titles }: { titles: string[] }) {
+  if (titles.length === 0) return null;
+  const text = titles.join(", ");
+  return (
+    <span className="finding-mark" role="img" aria-label={`Found: ${text}`} title={text}>
+      <Flag />
+      {titles.length > 1 && titles.length}
+    </span>
+  );
 }

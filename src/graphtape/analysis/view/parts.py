@@ -12,6 +12,7 @@ from graphtape.analysis.summarize import responsible_span
 from graphtape.analysis.text import describe
 from graphtape.analysis.view import state
 from graphtape.analysis.view.display import Display
+from graphtape.analysis.view.findings import finding_json
 from graphtape.analysis.view.graph import Picture
 from graphtape.analysis.view.index import Index, Json, Step, sparse
 from graphtape.analysis.view.inspector import span_detail
@@ -21,6 +22,7 @@ from graphtape.analysis.view.story import exchange_json, run_row
 from graphtape.analysis.view.timeline import last_moment, timeline_rows
 from graphtape.errors import NotFoundError
 from graphtape.model.span import Span
+from graphtape.model.traced_graphs import TRACED
 
 Address = tuple[str, str, str]
 """A part's name, the id of the span or step that it is about, and a key of the state."""
@@ -38,6 +40,8 @@ class RunParts:
                 return self._outline()
             case "exchange":
                 return exchange_json(self._run)
+            case "forks" if self._run.spans[0].facts.get(TRACED):
+                return {}
             case "forks":
                 command = f"graphtape replay {self._run.id[:8]} --from "
                 names = visit_names(self._run.spans)
@@ -100,6 +104,7 @@ class RunParts:
             "rows": timeline_rows(self._index, picture.node_of),
             "steps": [_step_outline(step) for step in self._index.steps],
             "graph": picture.to_json(),
+            "findings": [finding_json(finding, spans) for finding in self._run.findings],
         }
 
     def _span(self, id: str) -> Span:

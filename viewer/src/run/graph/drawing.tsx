@@ -108,15 +108,16 @@ export const EdgeLabel = memo(({ edge, route, light }: EdgeProps) => {
   );
 });
 
-export function Markers() {
+export function Markers({ size = 8 }: { size?: number }) {
   return ["unused", "taken", "now", "later"].map((light) => (
     <marker
       key={light}
       id={`arrow-${light}`}
       markerUnits="userSpaceOnUse"
-      markerWidth="8"
-      markerHeight="8"
-      refX="7"
+      viewBox="0 0 8 8"
+      markerWidth={size}
+      markerHeight={size}
+      refX={56 / size}
       refY="4"
       orient="auto"
     >

@@ -2,7 +2,7 @@
 
 import { layout as arrange, Graph as Dagre } from "@dagrejs/dagre";
 import { curveBasis, line } from "d3-shape";
-import type { Graph, GraphEdge, GraphNode } from "../../data/types";
+import type { Graph, GraphEdge } from "../../data/types";
 
 export interface Point {
   x: number;
@@ -40,7 +40,9 @@ export function textWidth(text: string, size: number, most: number): number {
   return Math.min(Math.ceil(pen.measureText(text).width) + 4, most);
 }
 
-export const isTerminal = (node: GraphNode) => node.kind === "start" || node.kind === "end";
+export const TERMINAL = { width: 54, height: 22 };
+
+export const isTerminal = (node: { kind: string }) => node.kind === "start" || node.kind === "end";
 
 export function edgeText(edge: GraphEdge): string {
   return [edge.label, edge.count > 1 && `×${edge.count}`].filter(Boolean).join(" ");
@@ -55,7 +57,7 @@ export function shapeOf({ nodes, edges }: Graph, open: Set<string>): Shape {
       [node.visits, node.width].filter((n = 0) => n > 1).length + (node.retries ? 1 : 0);
     const extras = 72 + badges * 38 + (parents.has(node.id) ? 22 : 0);
     const size = isTerminal(node)
-      ? { width: 54, height: 22 }
+      ? TERMINAL
       : { width: textWidth(node.name, 13, 170) + extras, height: 36 };
     shown.set(node.id, { id: node.id, parent: node.parent, ...size });
   }

@@ -1,11 +1,15 @@
 /** A graph too big to lay out at once is drawn around the selected node, and moves on with it. */
 
 import { useMemo, useState } from "react";
-import type { Graph } from "../../data/types";
+
+interface Graph {
+  nodes: { id: string; parent?: string | null; kind: string }[];
+  edges: { source: string; target: string }[];
+}
 
 const MOST_NODES = 150;
 
-function around(graph: Graph, centre: string[]): Graph {
+function around<G extends Graph>(graph: G, centre: string[]): G {
   if (graph.nodes.length <= MOST_NODES) return graph;
   const neighbours = new Map(graph.nodes.map(({ id }): [string, string[]] => [id, []]));
   const nesting = graph.nodes.map(({ id, parent }) => ({ source: parent ?? "", target: id }));
@@ -27,7 +31,7 @@ function around(graph: Graph, centre: string[]): Graph {
 }
 
 /** `lineage` is the selected node, then those that hold it. */
-export function useNearby(graph: Graph, lineage: string[]): Graph {
+export function useNearby<G extends Graph>(graph: G, lineage: string[]): G {
   const [centre, setCentre] = useState(lineage);
   const nearby = useMemo(() => around(graph, centre), [graph, centre]);
   if (lineage[0] && !nearby.nodes.some(({ id }) => id === lineage[0])) setCentre(lineage);

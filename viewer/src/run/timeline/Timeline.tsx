@@ -9,7 +9,7 @@ import { useMatches, withAncestors, withoutFolded } from "./rows";
 import { ROW_HEIGHT, TimelineRow } from "./TimelineRow";
 
 export function Timeline({ selection }: { selection: Selection }) {
-  const { run, rows, extent_ms } = useOutline();
+  const { run, rows, extent_ms, findings } = useOutline();
   const scroller = useRef<HTMLDivElement>(null);
   const [folded, setFolded] = useState<ReadonlySet<string>>(new Set());
   const [search, setSearch] = useState("");
@@ -112,6 +112,7 @@ export function Timeline({ selection }: { selection: Selection }) {
                 selected={row.id === current}
                 inStep={scrubbing && row.step === step?.id}
                 isContext={matches !== undefined && !matches.has(row.id)}
+                finding={findings.find((finding) => finding.span === row.id)?.title}
                 open={parents.has(row) && !matches ? !folded.has(row.id) : undefined}
                 onToggle={toggle}
                 onSpan={selectSpan}

@@ -2,7 +2,7 @@ import { ChevronRight } from "lucide-react";
 import { type MouseEvent, memo } from "react";
 import type { Row } from "../../data/types";
 import { counted, duration } from "../../ui/format";
-import { KindIcon, StatusIcon } from "../../ui/marks";
+import { FindingMark, KindIcon, StatusIcon } from "../../ui/marks";
 
 export const ROW_HEIGHT = 28;
 
@@ -14,6 +14,8 @@ interface Props {
   inStep: boolean;
   /** Shown only because a match of the search is below it. */
   isContext: boolean;
+  /** The title of a finding that names this span. */
+  finding: string | undefined;
   /** Undefined when there is nothing to fold. */
   open: boolean | undefined;
   onToggle: (id: string) => void;
@@ -72,6 +74,7 @@ export const TimelineRow = memo((props: Props) => {
         <KindIcon kind={row.kind} />
         <b>{row.name}</b>
         <small>{row.note}</small>
+        {props.finding && <FindingMark titles={[props.finding]} />}
         {row.status !== "ok" && <StatusIcon status={row.status} />}
       </span>
       <span className="track" title={about.filter(Boolean).join(", ")}>

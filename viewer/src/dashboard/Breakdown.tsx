@@ -1,0 +1,230 @@
+/** The same figures by agent, node, model and so on, in a table that sorts. */
+
+import { ArrowDown, ArrowUp } from "lucide-react";
+import { useState } from "react";
+import type { Group } from "../data/answers";
+import { useJson } from "../data/loading";
+import { type Behind, runsBehind, SPAN_KINDS, useFilters } from "../filters/filters";
+import { Link, updateQuery, useRoute, withQuery } from "../router";
+import { compact, cost, count, duration, percent } from "../ui/format";
+import { useRowKeys } from "../ui/hooks";
+import { KindIcon } from "../ui/marks";
+import { Pending } from "../ui/Notice";
+
+type Amount = number | null | undefined;
+
+interface Column {
+  id: string;
+  title: string;
+  hint?: string;
+  of: (group: Group) => Amount;
+  format: (amount: Amount) => string;
+  pathOf?: (runs: Behind, group: Group) => string;
+}
+
+/** Each grouping, and what it counts. */
+const COUNTED = new Map([
+  ["agent", "Runs"],
+  ["node", "Visits"],
+  ["model", "Calls"],
+  ["tool", "Calls"],
+  ["retriever", "Calls"],
+  ["environment", "Runs"],
+]);
+const AT_FIRST = 25;
+
+const latency = (level: "p50" | "p95" | "p99"): Column => ({
+  id: level,
+  title: level,
+  hint: "Latency, without paused time",
+  of: (group) => group.latency_ms?.[level],
+  format: duration,
+  pathOf: (runs, group) => runs.slowerThan(group.latency_ms?.[level]),
+});
+
+const COLUMNS: Column[] = [
+  { id: "count", title: "", of: (group) => group.count, format: count },
+  {
+    id: "errors",
+    title: "Error rate",
+    of: (group) => group.error_rate,
+    format: percent,
+    pathOf: (runs, group) => (group.error_rate ? runs.failed(group) : runs.all),
+  },
+  latency("p50"),
+  latency("p95"),
+  latency("p99"),
+  {
+    id: "ttft",
+    title: "First token",
+    hint: "Median time to the first token of streamed replies",
+    of: (group) => group.ttft_ms?.p50,
+    format: duration,
+  },
+  {
+    id: "input",
+    title: "Input",
+    hint: "Tokens",
+    of: (group) => group.input_tokens,
+    format: compact,
+  },
+  {
+    id: "output",
+    title: "Output",
+    hint: "Tokens",
+    of: (group) => group.output_tokens,
+    format: compact,
+  },
+  {
+    id: "cache",
+    title: "Cached",
+    hint: "The share of input tokens read from the provider's cache",
+    of: (group) => group.cache_share,
+    format: percent,
+  },
+  {
+    id: "cost",
+    title: "Cost",
+    hint: "Of the calls with a known price",
+    of: (group) => group.cost_usd,
+    format: cost,
+  },
+  {
+    id: "unpriced",
+    title: "Unpriced",
+    hint: "Model calls with no known price",
+    of: (group) => group.unpriced_calls || null,
+    format: count,
+    pathOf: (runs) => runs.unpriced,
+  },
+];
+
+export function Breakdown() {
+  const { by = "agent" } = useRoute().query;
+  return (
+    <section className="card breakdown" aria-label="Breakdown">
+      <div className="pane-header tabs" role="tablist" aria-label="Group by">
+        {[...COUNTED.keys()].map((each) => (
+          <button
+            key={each}
+            type="button"
+            role="tab"
+            aria-selected={each === by}
+            onClick={() => updateQuery({ by: each }, true)}
+          >
+            {each}s
+          </button>
+        ))}
+      </div>
+      <Groups key={by} by={by} />
+    </section>
+  );
+}
+
+function sorted(groups: Group[], id: string, rising: boolean): Group[] {
+  const of = COLUMNS.find((column) => column.id === id)?.of;
+  const sign = rising ? 1 : -1;
+  if (!of) return groups.toSorted((a, b) => sign * (a.name ?? "").localeCompare(b.name ?? ""));
+  // What is unknown comes last either way.
+  const rank = (group: Group) => sign * (of(group) ?? sign * Number.MAX_VALUE);
+  return groups.toSorted((a, b) => rank(a) - rank(b));
+}
+
+function Groups({ by }: { by: string }) {
+  const filters = useFilters();
+  const { sort = "-count" } = useRoute().query;
+  const [shown, show] = useState(AT_FIRST);
+  const { data, error } = useJson<Group[]>(withQuery("/api/stats", { by }, filters), "panel");
+  useRowKeys(".breakdown tbody th a");
+  if (!data) return <Pending error={error} />;
+  if (!data.length) return <p className="notice soft">These runs have no {by}s.</p>;
+
+  const [sortedBy, rising] = [sort.replace(/^-/, ""), !sort.startsWith("-")];
+  const heading = (id: string, title: string | undefined, hint?: string) => {
+    const risesNext = id === sortedBy ? !rising : id === "name";
+    const Arrow = rising ? ArrowUp : ArrowDown;
+    return (
+      <th
+        key={id}
+        scope="col"
+        title={hint}
+        aria-sort={id !== sortedBy ? undefined : rising ? "ascending" : "descending"}
+      >
+        <button
+          type="button"
+          onClick={() => updateQuery({ sort: risesNext ? id : `-${id}` }, true)}
+        >
+          {title}
+          {id === sortedBy && <Arrow />}
+        </button>
+      </th>
+    );
+  };
+
+  return (
+    <div className="wide">
+      <table className="data">
+        <thead>
+          <tr>
+            {heading("name", "Name")}
+            {COLUMNS.map(({ id, title, hint }) => heading(id, title || COUNTED.get(by), hint))}
+          </tr>
+        </thead>
+        <tbody>
+          {sorted(data, sortedBy, rising)
+            .slice(0, shown)
+            .map((group) => (
+              <Row
+                key={JSON.stringify(group.filters)}
+                by={by}
+                group={group}
+                runs={runsBehind(filters, group.filters)}
+              />
+            ))}
+        </tbody>
+      </table>
+      {data.length > shown && (
+        <button type="button" className="more" onClick={() => show(shown * 4)}>
+          {count(data.length - shown)} more
+        </button>
+      )}
+    </div>
+  );
+}
+
+function Row({ by, group, runs }: { by: string; group: Group; runs: Behind }) {
+  // No filter chooses the runs that have no environment.
+  const linked = (to: string, text: string) =>
+    group.name === null ? (
+      text
+    ) : (
+      <Link className="figure clipped" to={to}>
+        {text}
+      </Link>
+    );
+  return (
+    <tr>
+      <th scope="row" title={group.name ?? undefined}>
+        <span className="named">
+          {(SPAN_KINDS.includes(by) || by === "agent") && <KindIcon kind={by} />}
+          {linked(runs.all, group.name ?? "None")}
+          {by === "node" && <small className="clipped">{group.agent}</small>}
+        </span>
+      </th>
+      {COLUMNS.map(({ id, of, format, pathOf }) => {
+        const amount = of(group);
+        return (
+          <td
+            key={id}
+            className="number"
+            data-status={id === "errors" && amount ? "error" : undefined}
+          >
+            {amount == null
+              ? format(amount)
+              : linked(pathOf?.(runs, group) ?? runs.all, format(amount))}
+          </td>
+        );
+      })}
+    </tr>
+  );
+}

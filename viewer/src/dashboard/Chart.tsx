@@ -1,0 +1,163 @@
+/** Bars or lines over time, in which each period is a link. */
+
+import { line } from "d3-shape";
+import { type KeyboardEvent, useState } from "react";
+import type { Bucket } from "../data/answers";
+import { Link } from "../router";
+import { period, tick } from "../ui/format";
+
+type Amount = number | null | undefined;
+
+export interface Plot {
+  title: string;
+  /** Of nested bars, each is a part of the one before. */
+  shape: "stacked" | "nested" | "lines";
+  series: { name: string; tone: string; of: (bucket: Bucket) => Amount }[];
+  format: (amount: Amount) => string;
+  axis: (amount: number) => string;
+  /** Whether the axis must keep to whole numbers. */
+  whole?: true;
+}
+
+interface Props {
+  plot: Plot;
+  buckets: Bucket[];
+  /** Of a bucket, in milliseconds. */
+  width: number;
+  pathOf: (bucket: Bucket) => string;
+  pointed: number | undefined;
+  onPoint: (position: number | undefined) => void;
+}
+
+const TIME_LABELS = 3;
+
+/** A round number at or above `most`, whose half is round too. */
+function ceiling(most: number, whole = false): number {
+  const unit = 10 ** Math.floor(Math.log10(most));
+  const tops = [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].map((each) =>
+    Number((each * unit).toPrecision(2)),
+  );
+  return tops.find((top) => top >= most && !(whole && top % 2)) ?? most;
+}
+
+export function Chart({ plot, buckets, width, pathOf, pointed, onPoint }: Props) {
+  const { title, shape, series, format } = plot;
+  const [isUnderPointer, setUnderPointer] = useState(false);
+  const amounts = buckets.map((bucket) => series.map(({ of }) => of(bucket)));
+  const sum = (some: Amount[]) => some.reduce((total: number, each) => total + (each ?? 0), 0);
+  const most = Math.max(
+    ...amounts.flatMap((each) =>
+      shape === "stacked" ? sum(each) : each.map(Number).filter(Boolean),
+    ),
+    0,
+  );
+  const top = most ? ceiling(most, plot.whole) : 1;
+  const height = (amount: number) => `${(100 * amount) / top}%`;
+  const across = (at: number) => (100 * (at + 0.5)) / buckets.length;
+  const starts = buckets.map((bucket) => Date.parse(bucket.since));
+  const every = Math.ceil(buckets.length / TIME_LABELS);
+  const newest = buckets.findLastIndex((bucket) => bucket.count > 0);
+
+  function pointing(at: number | undefined) {
+    setUnderPointer(at !== undefined);
+    onPoint(at);
+  }
+
+  function step(event: KeyboardEvent) {
+    const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const links = [...(event.currentTarget.parentElement?.querySelectorAll("a") ?? [])];
+    if (by) links[links.indexOf(event.currentTarget as HTMLAnchorElement) + by]?.focus();
+  }
+
+  const marks = (some: Amount[]) =>
+    some.map((amount, index) => {
+      if (amount == null || (!amount && shape !== "lines")) return null;
+      const below = shape === "stacked" ? sum(some.slice(0, index)) : 0;
+      const style =
+        shape === "lines"
+          ? { bottom: height(amount) }
+          : { bottom: height(below), height: height(amount) };
+      return <i key={index} data-tone={series[index]?.tone} style={style} />;
+    });
+
+  const curve = line<Amount>()
+    .defined((amount) => amount != null)
+    .x((_, at) => across(at))
+    .y((amount) => 100 - (100 * Number(amount)) / top);
+  const told = isUnderPointer && pointed !== undefined && buckets[pointed];
+
+  return (
+    <section className="card chart" aria-label={`${title} over time`}>
+      <header>
+        <h2 className="grow">{title}</h2>
+        {series.length > 1 &&
+          series.map(({ name, tone }) => (
+            <small key={name} className="swatch" data-tone={tone}>
+              {name}
+            </small>
+          ))}
+      </header>
+      <div className="amounts" aria-hidden="true">
+        {[top, top / 2, 0].map((amount) => (
+          <small key={amount}>{amount ? most > 0 && plot.axis(amount) : 0}</small>
+        ))}
+      </div>
+      <div className="plot" data-shape={shape} onPointerLeave={() => pointing(undefined)}>
+        {buckets.map((bucket, at) => {
+          const some = amounts[at] as Amount[];
+          if (!bucket.count)
+            return <span key={bucket.since} onPointerEnter={() => pointing(undefined)} />;
+          const said = series.map(({ name }, index) => `${name} ${format(some[index])}`);
+          return (
+            <Link
+              key={bucket.since}
+              to={pathOf(bucket)}
+              tabIndex={at === newest ? 0 : -1}
+              aria-label={`${period(starts[at] as number, width)}: ${said.join(", ")}`}
+              data-pointed={at === pointed || undefined}
+              onPointerEnter={() => pointing(at)}
+              onFocus={() => pointing(at)}
+              onBlur={() => pointing(undefined)}
+              onKeyDown={step}
+            >
+              {marks(some)}
+            </Link>
+          );
+        })}
+        {shape === "lines" && (
+          <svg viewBox="0 0 100 100" preserveAspectRatio="none" aria-hidden="true">
+            {series.map(({ name, tone, of }) => (
+              <path key={name} data-tone={tone} d={curve(buckets.map(of)) ?? ""} />
+            ))}
+          </svg>
+        )}
+        {!most && <small className="nothing">None in these runs</small>}
+        {told && (
+          <div
+            className="tip"
+            role="tooltip"
+            data-side={across(pointed) > 50 ? "left" : "right"}
+            style={{ left: `${across(pointed)}%` }}
+          >
+            <b>{period(starts[pointed] as number, width)}</b>
+            {series.map(({ name, tone, of }) => (
+              <p key={name} className="swatch" data-tone={tone}>
+                <span className="grow">{name}</span> {format(of(told))}
+              </p>
+            ))}
+          </div>
+        )}
+      </div>
+      <div className="times" aria-hidden="true">
+        {starts.map(
+          (start, at) =>
+            at % every === Math.floor((every - 1) / 2) && (
+              <small key={start} style={{ left: `${across(at)}%` }}>
+                {tick(start, width, width * buckets.length)}
+              </small>
+            ),
+        )}
+      </div>
+    </section>
+  );
+}

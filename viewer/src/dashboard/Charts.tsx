@@ -1,0 +1,88 @@
+/** The figures over time. Pointing at a period marks it in every chart. */
+
+import { useState } from "react";
+import type { Bucket, Overview } from "../data/answers";
+import { type Behind, runsBehind, useFilters } from "../filters/filters";
+import { useRoute } from "../router";
+import { compact, cost, count, duration, percent } from "../ui/format";
+import { Chart, type Plot } from "./Chart";
+
+const failures = (bucket: Bucket) => bucket.errors + bucket.crashes;
+
+const PLOTS: (Plot & { pathOf?: (runs: Behind, bucket: Bucket) => string })[] = [
+  {
+    title: "Runs",
+    shape: "nested",
+    format: count,
+    axis: compact,
+    whole: true,
+    series: [
+      { name: "all", tone: "accent", of: (bucket) => bucket.count },
+      { name: "failed", tone: "red", of: failures },
+    ],
+  },
+  {
+    title: "Error rate",
+    shape: "stacked",
+    format: percent,
+    axis: percent,
+    series: [{ name: "error rate", tone: "red", of: (bucket) => bucket.error_rate }],
+    pathOf: (runs, bucket) => (failures(bucket) ? runs.failed(bucket) : runs.all),
+  },
+  {
+    title: "Latency",
+    shape: "lines",
+    format: duration,
+    axis: duration,
+    series: [
+      { name: "p50", tone: "accent", of: (bucket) => bucket.latency_ms?.p50 },
+      { name: "p95", tone: "teal", of: (bucket) => bucket.latency_ms?.p95 },
+      { name: "p99", tone: "orange", of: (bucket) => bucket.latency_ms?.p99 },
+    ],
+  },
+  {
+    title: "Tokens",
+    shape: "stacked",
+    format: count,
+    axis: compact,
+    whole: true,
+    series: [
+      { name: "input", tone: "violet", of: (bucket) => bucket.input_tokens },
+      { name: "output", tone: "teal", of: (bucket) => bucket.output_tokens },
+    ],
+  },
+  {
+    title: "Cost",
+    shape: "stacked",
+    format: cost,
+    axis: (usd) => `$${usd >= 0.1 && usd < 1 ? usd.toFixed(2) : compact(usd)}`,
+    series: [{ name: "cost", tone: "green", of: (bucket) => bucket.cost_usd }],
+  },
+];
+
+export function Charts({ overview: { over_time: buckets, bucket_ms } }: { overview: Overview }) {
+  const filters = useFilters();
+  const { query } = useRoute();
+  const [pointed, point] = useState<number>();
+  // The periods at both ends can reach past the range that was asked for.
+  const runsOf = (bucket: Bucket) =>
+    runsBehind(filters, {
+      since: (bucket === buckets[0] && query.since) || bucket.since,
+      until: (bucket === buckets.at(-1) && query.until) || bucket.until,
+    });
+  return (
+    <div className="charts">
+      {PLOTS.map((plot) => (
+        <Chart
+          key={plot.title}
+          plot={plot}
+          buckets={buckets}
+          width={bucket_ms ?? 0}
+          pathOf={(bucket) => plot.pathOf?.(runsOf(bucket), bucket) ?? runsOf(bucket).all}
+          pointed={pointed}
+          onPoint={point}
+        />
+      ))}
+    </div>
+  );
+}

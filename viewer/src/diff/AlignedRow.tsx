@@ -1,0 +1,101 @@
+import { ChevronRight } from "lucide-react";
+import { useEffect, useRef, useState } from "react";
+import type { Diff, Difference, DiffRow } from "../data/diff";
+import { Link, runPath } from "../router";
+import { duration } from "../ui/format";
+import { KindIcon, StatusIcon } from "../ui/marks";
+
+interface Props {
+  row: DiffRow;
+  runs: Diff;
+  /** Whether the runs first diverge here. */
+  isFirst: boolean;
+  unfolded: boolean;
+}
+
+/** A span of each run, and how the two differ. */
+export function AlignedRow({ row, runs, isFirst, unfolded }: Props) {
+  const element = useRef<HTMLElement>(null);
+  const [isOpen, setOpen] = useState(isFirst || unfolded);
+  const differences = row.a && row.b ? row.differences : [];
+  useEffect(() => {
+    if (isFirst) element.current?.scrollIntoView({ block: "nearest" });
+  }, [isFirst]);
+
+  function side(letter: "a" | "b") {
+    const span = row[letter];
+    if (!span) return <div className="diff-absent" />;
+    const isAlone = !(row.a && row.b);
+    const change = letter === "a" ? "removed" : "added";
+    return (
+      <div
+        className="named"
+        data-change={isAlone ? change : undefined}
+        style={{ paddingLeft: 16 + Math.min(row.depth, 10) * 14 }}
+      >
+        <KindIcon kind={row.kind} />
+        <Link className="figure clipped" to={runPath(runs[letter].id, span.id)}>
+          {span.name}
+        </Link>
+        {span.status !== "ok" && <StatusIcon status={span.status} />}
+        <span className="number">
+          {span.served ? "from the recording" : duration(span.duration_ms)}
+        </span>
+        {isAlone && <small className="diff-note">only in {letter.toUpperCase()}</small>}
+        {letter === "b" && differences.length > 0 && (
+          <button
+            type="button"
+            className="badge diff-toggle"
+            data-status="paused"
+            aria-expanded={isOpen}
+            onClick={() => setOpen(!isOpen)}
+          >
+            <ChevronRight className="chevron" />
+            {differences.map(({ what }) => what).join(", ")}
+          </button>
+        )}
+      </div>
+    );
+  }
+
+  return (
+    <section
+      ref={element}
+      className="diff-row"
+      aria-label={row.where}
+      data-first={isFirst || undefined}
+    >
+      <div className="diff-sides">
+        {side("a")}
+        {side("b")}
+      </div>
+      {isOpen && differences.map((difference) => <Blocks key={difference.what} {...difference} />)}
+    </section>
+  );
+}
+
+function Blocks({ what, blocks }: Difference) {
+  const lines = (some: string[], sign: string, change: string) => (
+    <pre data-change={some.length ? change : undefined}>
+      {some.map((line, at) => (
+        <span key={at}>
+          {sign} {line}
+        </span>
+      ))}
+    </pre>
+  );
+  return blocks.map(({ heading, a, b }, at) => (
+    <div key={at} className="diff-block">
+      <h4>
+        {at === 0 && <span>{what}</span>}
+        <code>{heading}</code>
+      </h4>
+      {a.length + b.length > 0 && (
+        <div className="diff-sides">
+          {lines(a, "-", "removed")}
+          {lines(b, "+", "added")}
+        </div>
+      )}
+    </div>
+  ));
+}

@@ -1,0 +1,141 @@
+/** Exceptions, grouped by class and origin. */
+
+import { ChevronRight } from "lucide-react";
+import type { ErrorGroup } from "../data/answers";
+import { useJson } from "../data/loading";
+import { runsBehind, useFilters } from "../filters/filters";
+import { NoRuns } from "../filters/NoRuns";
+import { Link, runPath, updateQuery, useRoute, withQuery } from "../router";
+import { Some, When } from "../ui/controls";
+import { count, counted, period } from "../ui/format";
+import { useRowKeys, useTitle } from "../ui/hooks";
+import { KindIcon } from "../ui/marks";
+import { Pending } from "../ui/Notice";
+
+const MOST_GROUPS = 500;
+
+export function ErrorsPage() {
+  useTitle("Errors");
+  useRowKeys(".error-face, .example");
+  const filters = useFilters();
+  const { open } = useRoute().query;
+  const url = withQuery("/api/errors", { limit: String(MOST_GROUPS) }, filters);
+  const { data, error, stale } = useJson<ErrorGroup[]>(url, "panel");
+  if (!data) return <Pending error={error} />;
+  if (!data.length) {
+    return (
+      <NoRuns title="No errors">
+        <p className="soft">
+          Every exception is grouped here, including those that a run survived.
+        </p>
+      </NoRuns>
+    );
+  }
+  return (
+    <main className="scrolling sheet" aria-busy={stale}>
+      <header className="sheet-title">
+        <h1>
+          {data.length === MOST_GROUPS && "The first "}
+          {counted(data.length, "group")} of errors
+        </h1>
+        <span className="soft">By class and origin, the most frequent first</span>
+      </header>
+      <div className="card rows">
+        <div className="error-row rows-head">
+          <span>Error</span>
+          <span>Trend</span>
+          {["Count", "Runs", "First seen", "Last seen"].map((title) => (
+            <span key={title} className="number">
+              {title}
+            </span>
+          ))}
+        </div>
+        <Some items={data} atFirst={50} through={data.findIndex(({ id }) => id === open)}>
+          {(group) => (
+            <Row
+              key={group.id}
+              group={group}
+              runs={runsBehind(filters, group.filters).all}
+              isOpen={group.id === open}
+            />
+          )}
+        </Some>
+      </div>
+    </main>
+  );
+}
+
+function Row({ group, runs, isOpen }: { group: ErrorGroup; runs: string; isOpen: boolean }) {
+  return (
+    <article aria-label={`${group.type} in ${group.name}`}>
+      <div className="error-row">
+        <button
+          type="button"
+          className="error-face"
+          aria-expanded={isOpen}
+          onClick={() => updateQuery({ open: isOpen ? undefined : group.id }, true)}
+        >
+          <ChevronRight className="chevron" />
+          <span className="stacked">
+            <span className="named">
+              <b className="clipped error-type">{group.type}</b>
+              <KindIcon kind={group.kind} />
+              <span className="clipped">{group.name}</span>
+              <code className="clipped soft grow" title={group.location ?? undefined}>
+                {group.location}
+              </code>
+            </span>
+            <span className="soft clipped">{group.message ?? "No message"}</span>
+          </span>
+        </button>
+        <Trend trend={group.trend} to={runs} />
+        <Link className="number figure strong" to={runs}>
+          {count(group.count)}
+        </Link>
+        <Link className="number figure" to={runs}>
+          {count(group.runs)}
+        </Link>
+        <span className="number">
+          <When at={group.first_seen} />
+        </span>
+        <span className="number">
+          <When at={group.last_seen} />
+        </span>
+      </div>
+      {isOpen && (
+        <div className="examples">
+          {group.examples.map(({ run_id, span_id, agent, at, message }) => (
+            <Link key={`${run_id}/${span_id}`} className="example" to={runPath(run_id, span_id)}>
+              <code>{run_id.slice(0, 8)}</code>
+              <span className="clipped">{agent}</span>
+              <span className="clamped soft">{message}</span>
+              <span className="number">
+                <When at={at} />
+              </span>
+            </Link>
+          ))}
+          <Link className="link" to={runs}>
+            See {group.runs > 1 ? `all ${count(group.runs)} runs` : "the run"} with this error
+          </Link>
+        </div>
+      )}
+    </article>
+  );
+}
+
+function Trend({ trend, to }: { trend: ErrorGroup["trend"]; to: string }) {
+  const most = Math.max(...trend.counts);
+  const start = Date.parse(trend.since);
+  return (
+    <Link className="trend" to={to} tabIndex={-1} aria-label={`Trend: ${trend.counts.join(", ")}`}>
+      {trend.counts.map((value, at) => (
+        <span
+          key={at}
+          title={`${period(start + at * trend.bucket_ms, trend.bucket_ms)}: ${count(value)}`}
+        >
+          {value > 0 && <i style={{ height: `${(100 * value) / most}%` }} />}
+        </span>
+      ))}
+    </Link>
+  );
+}

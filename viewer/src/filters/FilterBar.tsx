@@ -1,0 +1,114 @@
+import { X } from "lucide-react";
+import type { ErrorGroup } from "../data/answers";
+import { useJson } from "../data/loading";
+import { useStore } from "../data/store";
+import { useRoute, withQuery } from "../router";
+import { IconButton, SearchBox } from "../ui/controls";
+import { cost, duration, when } from "../ui/format";
+import { AddFilter } from "./AddFilter";
+import { KINDS, useFiltering, useFilters } from "./filters";
+
+const AGES = new Map([
+  ["15m", "Last 15 minutes"],
+  ["1h", "Last hour"],
+  ["24h", "Last 24 hours"],
+  ["7d", "Last 7 days"],
+  ["30d", "Last 30 days"],
+]);
+const CUSTOM = "custom";
+
+/** A page that `hasStatuses` shows that filter itself. */
+export function FilterBar({ hasStatuses }: { hasStatuses: boolean }) {
+  const store = useStore();
+  const { query } = useRoute();
+  const filters = useFilters();
+  const { set, remove, clear } = useFiltering();
+  const isCustom = query.until || (query.since && !AGES.has(query.since));
+  const chips = filters.filter(
+    ([name]) =>
+      KINDS.has(name) && !(name === "status" && hasStatuses) && !(name === "since" && !isCustom),
+  );
+
+  const facet = (name: string, any: string, values: string[] = []) => (
+    <select
+      aria-label={name}
+      data-chosen={Boolean(query[name])}
+      value={query[name] ?? ""}
+      onChange={(event) => set({ [name]: event.target.value })}
+    >
+      {[...new Set(["", ...values, query[name] ?? ""])].map((value) => (
+        <option key={value} value={value}>
+          {value || any}
+        </option>
+      ))}
+    </select>
+  );
+
+  return (
+    <div className="filters" role="search">
+      <SearchBox
+        label="Search messages, tools, errors"
+        value={query.search ?? ""}
+        onText={(search) => set({ search }, Boolean(query.search))}
+      />
+      {facet("agent", "All agents", store?.agents)}
+      {facet("environment", "All environments", store?.environments)}
+      <select
+        aria-label="time"
+        data-chosen={Boolean(query.since || query.until)}
+        value={isCustom ? CUSTOM : (query.since ?? "")}
+        onChange={(event) => set({ since: event.target.value, until: undefined })}
+      >
+        <option value="">Any time</option>
+        {[...AGES].map(([age, label]) => (
+          <option key={age} value={age}>
+            {label}
+          </option>
+        ))}
+        {isCustom && <option value={CUSTOM}>Custom range</option>}
+      </select>
+      <AddFilter />
+      {chips.map(([name, value], index) => {
+        const { label, input } = KINDS.get(name) ?? {};
+        const isPlainFlag = input === "flag" && value === "true";
+        return (
+          <span key={index} className="chip filter" title={`${name}=${value}`}>
+            <span>
+              {label}{" "}
+              {!isPlainFlag && (
+                <b>
+                  <Value name={name} value={value} />
+                </b>
+              )}
+            </span>
+            <IconButton
+              icon={X}
+              label={`Remove the filter ${label}`}
+              onClick={() => remove(name, value)}
+            />
+          </span>
+        );
+      })}
+      {filters.length > 0 && (
+        <button type="button" className="link" onClick={clear}>
+          Clear all
+        </button>
+      )}
+    </div>
+  );
+}
+
+function Value({ name, value }: { name: string; value: string }) {
+  const titles = new Map(Object.entries(useStore()?.findings ?? {}));
+  const url = name === "error" ? withQuery("/api/errors", { error: value }) : undefined;
+  const [group] = useJson<ErrorGroup[]>(url, undefined).data ?? [];
+  const isNumber = Number.isFinite(Number(value));
+  if (group) return `${group.type} in ${group.name}`;
+  if (name === "finding") return titles.get(value) ?? value;
+  if (name === "edge") return value.replace("->", " → ");
+  if (name.endsWith("_ms") && isNumber) return duration(Number(value));
+  if (name.endsWith("_usd") && isNumber) return cost(Number(value));
+  if (name !== "since" && name !== "until") return value;
+  if (/^[\d.]+\s*[smhdw]$/.test(value)) return `${value} ago`;
+  return value.includes("T") && Date.parse(value) ? when(value) : value;
+}

@@ -1,0 +1,108 @@
+/** An agent's nodes in order of one measure, which also shades them in the drawing. */
+
+import type { CSSProperties } from "react";
+import type { AgentGraph, AgentNode } from "../data/answers";
+import { runsBehind, useFilters } from "../filters/filters";
+import { Link, updateQuery, useRoute } from "../router";
+import { Some } from "../ui/controls";
+import { cost, count, duration, percent } from "../ui/format";
+import { useRowKeys } from "../ui/hooks";
+
+interface Measure {
+  name: string;
+  meaning: string;
+  tone: string;
+  of: (node: AgentNode) => number | null | undefined;
+  format: (amount: number | null | undefined) => string;
+}
+
+const MEASURES: [Measure, ...Measure[]] = [
+  {
+    name: "latency",
+    meaning: "95th percentile of a visit",
+    tone: "orange",
+    of: (node) => node.latency_ms?.p95,
+    format: duration,
+  },
+  {
+    name: "cost",
+    meaning: "All priced model calls inside the node",
+    tone: "green",
+    of: (node) => node.cost_usd,
+    format: cost,
+  },
+  {
+    name: "failures",
+    meaning: "Share of visits that failed",
+    tone: "red",
+    of: (node) => node.error_rate,
+    format: percent,
+  },
+  {
+    name: "visits",
+    meaning: "Over all these runs",
+    tone: "accent",
+    of: (node) => node.count,
+    format: count,
+  },
+];
+
+export function useMeasure(): Measure {
+  const { shade } = useRoute().query;
+  return MEASURES.find(({ name }) => name === shade) ?? MEASURES[0];
+}
+
+export function Ranking({ graph }: { graph: AgentGraph }) {
+  useRowKeys(".ranked-node button");
+  const filters = useFilters();
+  const { focus } = useRoute().query;
+  const { name: chosen, meaning, tone, of, format } = useMeasure();
+  const amount = (node: AgentNode | undefined) => (node && of(node)) ?? 0;
+  const nodes = graph.nodes.filter((node) => node.count).sort((a, b) => amount(b) - amount(a));
+  return (
+    <section className="pane ranking" aria-label="Nodes in order" data-tone={tone}>
+      <header className="pane-header">
+        <div className="segments" role="group" aria-label="Order and shade by">
+          {MEASURES.map(({ name }) => (
+            <button
+              key={name}
+              type="button"
+              aria-pressed={name === chosen}
+              onClick={() => updateQuery({ shade: name }, true)}
+            >
+              {name}
+            </button>
+          ))}
+        </div>
+      </header>
+      <div className="scrolling">
+        <small>{meaning}</small>
+        <Some items={nodes} atFirst={100}>
+          {(node) => {
+            const runs = runsBehind(filters, { agent: graph.agent, ...node.filters });
+            return (
+              <div key={node.id} className="ranked-node">
+                <button
+                  type="button"
+                  className="clipped grow"
+                  title={`Find ${node.id} in the graph`}
+                  aria-pressed={node.id === focus}
+                  onClick={() => updateQuery({ focus: node.id }, true)}
+                >
+                  {node.id}
+                </button>
+                <Link
+                  className="number figure"
+                  to={chosen === "failures" && node.error_rate ? runs.failed(node) : runs.all}
+                >
+                  {format(of(node))}
+                </Link>
+                <i style={{ "--share": amount(node) / (amount(nodes[0]) || 1) } as CSSProperties} />
+              </div>
+            );
+          }}
+        </Some>
+      </div>
+    </section>
+  );
+}

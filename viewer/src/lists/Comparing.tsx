@@ -1,0 +1,51 @@
+/** Ticking two runs to compare them. Ticks outlast a change of filters or search. */
+
+import { Columns2, X } from "lucide-react";
+import { createContext, type ReactNode, use, useState } from "react";
+import type { RunRow } from "../data/types";
+import { diffPath, Link } from "../router";
+import { IconButton } from "../ui/controls";
+
+type Ticked = Pick<RunRow, "id" | "started_at">;
+
+const Ticks = createContext<[Ticked[], (ticked: Ticked[]) => void]>([[], () => {}]);
+
+export function Comparing({ children }: { children: ReactNode }) {
+  const [ticked, setTicked] = useState<Ticked[]>([]);
+  const [older, newer] = ticked.toSorted((a, b) => a.started_at.localeCompare(b.started_at));
+  return (
+    <Ticks value={[ticked, setTicked]}>
+      {children}
+      {older && (
+        <div className="card compare">
+          <code>{ticked.map((run) => run.id.slice(0, 8)).join(", ")}</code>
+          {newer ? (
+            <Link className="button primary" to={diffPath(older.id, newer.id)}>
+              <Columns2 /> Compare the two runs
+            </Link>
+          ) : (
+            <span className="soft">Tick another run to compare</span>
+          )}
+          <IconButton icon={X} label="Untick" onClick={() => setTicked([])} />
+        </div>
+      )}
+    </Ticks>
+  );
+}
+
+/** A third tick takes the place of the first. */
+export function Tick({ run }: { run: Ticked }) {
+  const [ticked, setTicked] = use(Ticks);
+  const others = ticked.filter((other) => other.id !== run.id);
+  const isTicked = others.length < ticked.length;
+  return (
+    <input
+      type="checkbox"
+      className="tick"
+      aria-label={`Compare run ${run.id.slice(0, 8)}`}
+      checked={isTicked}
+      onClick={(event) => event.stopPropagation()}
+      onChange={() => setTicked(isTicked ? others : [...others.slice(-1), run])}
+    />
+  );
+}

@@ -1,0 +1,80 @@
+/** The pauses that nobody has answered. */
+
+import type { Pause } from "../data/answers";
+import { useJson } from "../data/loading";
+import { useFilters } from "../filters/filters";
+import { NoRuns } from "../filters/NoRuns";
+import { Link, runPath, useRoute, withQuery } from "../router";
+import { When } from "../ui/controls";
+import { count, counted, duration } from "../ui/format";
+import { useElapsed, useRowKeys, useTitle } from "../ui/hooks";
+import { StatusIcon } from "../ui/marks";
+import { Pending } from "../ui/Notice";
+
+const AT_FIRST = 50;
+
+export function WaitingPage() {
+  useTitle("Waiting");
+  useRowKeys(".pause");
+  const { limit = String(AT_FIRST) } = useRoute().query;
+  const filters = useFilters();
+  const url = withQuery("/api/waiting", { limit }, filters);
+  const { data, error, stale } = useJson<{ total: number; pauses: Pause[] }>(url, "panel");
+  if (!data) return <Pending error={error} />;
+  if (!data.total) {
+    return (
+      <NoRuns title="Nothing is waiting for a human">
+        <p className="soft">
+          A run that pauses is listed here, with its question, until it is resumed.
+        </p>
+      </NoRuns>
+    );
+  }
+  const shown = data.pauses.length;
+  return (
+    <main className="scrolling sheet" aria-busy={stale}>
+      <header className="sheet-title">
+        <h1>{counted(data.total, "run")} waiting for a human</h1>
+        <span className="soft">The longest wait first</span>
+      </header>
+      <div className="card rows">
+        {data.pauses.map((pause) => (
+          <Row key={pause.run.id} pause={pause} />
+        ))}
+      </div>
+      {shown < data.total && (
+        <Link className="more" to={withQuery("/waiting", { limit: String(shown * 2) }, filters)}>
+          {count(data.total - shown)} more
+        </Link>
+      )}
+    </main>
+  );
+}
+
+function Row({ pause: { run, span_id, node, question, since } }: { pause: Pause }) {
+  const age = useElapsed(Date.parse(since), 1000);
+  return (
+    <Link className="pause" to={runPath(run.id, span_id)}>
+      <span className="stacked">
+        <b className="named">
+          <StatusIcon status="paused" /> {duration(age)}
+        </b>
+        <small>
+          since <When at={since} />
+        </small>
+      </span>
+      <span className="stacked">
+        <b className="clamped">{question ?? "Paused"}</b>
+        <span className="soft clipped">{run.question}</span>
+      </span>
+      <span className="stacked">
+        <span className="clipped">{[run.name, node].filter(Boolean).join(" › ")}</span>
+        <small className="clipped">
+          {[run.environment, run.session_id !== run.id && run.session_id]
+            .filter(Boolean)
+            .join(" · ")}
+        </small>
+      </span>
+    </Link>
+  );
+}

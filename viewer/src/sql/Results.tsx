@@ -1,0 +1,71 @@
+import { memo } from "react";
+import type { QueryResult } from "../data/answers";
+import { Link, runPath, sessionPath } from "../router";
+
+const RUN_ID = /^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$/;
+const RUN_COLUMN = /^(resumes|replays|(.*_)?run(_id)?)$/;
+const LONGEST_CELL = 2000;
+
+/** Where a cell leads, going by its column's name. */
+function pathOf(columns: string[], row: unknown[], at: number): string | undefined {
+  const [column = "", value] = [columns[at], row[at]];
+  if (typeof value !== "string") return undefined;
+  const run = row[columns.indexOf("run_id")];
+  if (column === "session_id") return sessionPath(value);
+  // Beside `run_id`, an `id` is a span's, and beside `span_id` a document's.
+  const isSpan =
+    ["span_id", "parent_id"].includes(column) || (column === "id" && !columns.includes("span_id"));
+  if (isSpan && typeof run === "string") return runPath(run, value);
+  const isRun = RUN_COLUMN.test(column) || (column === "id" && !columns.includes("span_id"));
+  return isRun && RUN_ID.test(value) ? runPath(value) : undefined;
+}
+
+function textOf(value: unknown): string {
+  // A sum of floats ends in noise.
+  if (typeof value === "number")
+    return String(Number.isInteger(value) ? value : Number(value.toPrecision(12)));
+  const text = typeof value === "string" ? value : JSON.stringify(value);
+  return text.length > LONGEST_CELL ? `${text.slice(0, LONGEST_CELL)}…` : text;
+}
+
+export const Results = memo(({ result: { columns, rows } }: { result: QueryResult }) => {
+  const classes = columns.map((_, at) =>
+    rows.some((row) => typeof row[at] === "number") ? "number" : undefined,
+  );
+  return (
+    <div className="scrolling">
+      <table className="data results">
+        <thead>
+          <tr>
+            {columns.map((column, at) => (
+              <th key={at} scope="col" className={classes[at]}>
+                {column}
+              </th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {rows.map((row, index) => (
+            <tr key={index}>
+              {row.map((value, at) => {
+                const [path, text] = [pathOf(columns, row, at), textOf(value)];
+                return (
+                  <td key={at} className={classes[at]} title={text.length > 40 ? text : undefined}>
+                    {path ? (
+                      <Link to={path}>{text}</Link>
+                    ) : value === null ? (
+                      <i className="soft">null</i>
+                    ) : (
+                      text
+                    )}
+                  </td>
+                );
+              })}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+      {rows.length === 0 && <p className="notice soft">The query gave no rows.</p>}
+    </div>
+  );
+});

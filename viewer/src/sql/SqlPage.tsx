@@ -1,0 +1,150 @@
+import { Download, Play } from "lucide-react";
+import { type KeyboardEvent, useEffect, useRef, useState } from "react";
+import { useStore } from "../data/store";
+import { updateQuery, useRoute } from "../router";
+import { Fold } from "../ui/controls";
+import { count, counted, duration } from "../ui/format";
+import { useKeys, useTitle } from "../ui/hooks";
+import { Notice } from "../ui/Notice";
+import { EXAMPLES } from "./examples";
+import { Results } from "./Results";
+import { downloadCsv, MOST_ROWS, useQuery } from "./running";
+
+const FIRST = EXAMPLES[0]?.[1] ?? "";
+
+export function SqlPage() {
+  useTitle("SQL");
+  const { q: asked } = useRoute().query;
+  const editor = useRef<HTMLTextAreaElement>(null);
+  const [draft, setDraft] = useState(asked ?? FIRST);
+  const [attempt, setAttempt] = useState(0);
+  const [saving, setSaving] = useState<{ busy?: true; error?: string }>({});
+  const { result, ms, error, running } = useQuery(asked, attempt);
+  useEffect(() => setDraft(asked ?? FIRST), [asked]);
+  useKeys({ "/": () => editor.current?.focus() });
+
+  function run(query: string) {
+    setDraft(query);
+    setSaving({});
+    if (query === asked) setAttempt(attempt + 1);
+    else updateQuery({ q: query });
+  }
+
+  function press(event: KeyboardEvent<HTMLElement>) {
+    if (event.key === "Escape") event.currentTarget.blur();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) run(draft);
+  }
+
+  function insert(name: string) {
+    const area = editor.current as HTMLTextAreaElement;
+    area.setRangeText(name, area.selectionStart, area.selectionEnd, "end");
+    setDraft(area.value);
+    area.focus();
+  }
+
+  function save() {
+    setSaving({ busy: true });
+    downloadCsv(asked ?? "").then(
+      () => setSaving({}),
+      (problem: Error) => setSaving({ error: problem.message }),
+    );
+  }
+
+  const problem = error ?? saving.error;
+  return (
+    <main className="sql">
+      <Reference onExample={run} onName={insert} />
+      <div className="page">
+        <textarea
+          ref={editor}
+          aria-label="SQL query"
+          spellCheck={false}
+          value={draft}
+          onChange={(event) => setDraft(event.target.value)}
+          onKeyDown={press}
+        />
+        <div className="toolbar">
+          <button
+            type="button"
+            className="button primary"
+            disabled={!draft.trim()}
+            onClick={() => run(draft)}
+          >
+            <Play /> Run
+          </button>
+          <kbd>Ctrl Enter</kbd>
+          <output className="soft grow">
+            {running && "Running…"}
+            {result?.truncated &&
+              `The first ${count(MOST_ROWS)} rows, in ${duration(ms)}. The CSV has them all.`}
+            {result?.truncated === false &&
+              `${counted(result.rows.length, "row")} in ${duration(ms)}`}
+          </output>
+          <button type="button" className="button" disabled={!result || saving.busy} onClick={save}>
+            <Download /> Download CSV
+          </button>
+        </div>
+        {problem && (
+          <div className="callout" data-status="error" role="alert">
+            <h4>The query failed</h4>
+            <pre className="text">{problem}</pre>
+          </div>
+        )}
+        {result && <Results result={result} />}
+        {!asked && (
+          <Notice title="Ask anything of your runs">
+            <p className="soft">
+              Run the query above, or choose an example. Queries can only read, have a time limit,
+              and see every run, whatever the other pages' filters are.
+            </p>
+          </Notice>
+        )}
+      </div>
+    </main>
+  );
+}
+
+interface ReferenceProps {
+  onExample: (query: string) => void;
+  onName: (name: string) => void;
+}
+
+function Reference({ onExample, onName }: ReferenceProps) {
+  return (
+    <aside>
+      <h2>Examples</h2>
+      <div role="group" aria-label="Examples">
+        {EXAMPLES.map(([title, query]) => (
+          <button key={title} type="button" className="entry" onClick={() => onExample(query)}>
+            {title}
+          </button>
+        ))}
+      </div>
+      <h2>Views</h2>
+      {Object.entries(useStore()?.views ?? {}).map(([view, columns], index) => (
+        <Fold
+          key={view}
+          open={index === 0}
+          title={
+            <>
+              <code className="grow">{view}</code>
+              <small>{columns.length}</small>
+            </>
+          }
+        >
+          {columns.map((column) => (
+            <button
+              key={column}
+              type="button"
+              className="entry"
+              title="Insert at the cursor"
+              onClick={() => onName(column)}
+            >
+              <code>{column}</code>
+            </button>
+          ))}
+        </Fold>
+      ))}
+    </aside>
+  );
+}

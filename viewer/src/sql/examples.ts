@@ -1,0 +1,53 @@
+/** Written so that both of the store's databases run them. */
+
+export const EXAMPLES: [title: string, query: string][] = [
+  [
+    "Slowest runs",
+    `SELECT id, name, status, latency_ms, question
+FROM runs
+WHERE latency_ms IS NOT NULL
+ORDER BY latency_ms DESC
+LIMIT 20`,
+  ],
+  [
+    "Cost by model",
+    `SELECT model, count(*) AS calls, sum(input_tokens) AS input_tokens,
+       sum(output_tokens) AS output_tokens, sum(cost_usd) AS cost_usd
+FROM spans
+WHERE kind = 'model'
+GROUP BY model
+ORDER BY sum(cost_usd) DESC NULLS LAST`,
+  ],
+  [
+    "Dearest sessions",
+    `SELECT session_id, count(*) AS runs, sum(cost_usd) AS cost_usd
+FROM runs
+GROUP BY session_id
+ORDER BY sum(cost_usd) DESC NULLS LAST
+LIMIT 20`,
+  ],
+  [
+    "Latest tool failures",
+    `SELECT run_id, id AS span_id, name, error_type, error_message
+FROM spans
+WHERE kind = 'tool' AND status = 'error'
+ORDER BY started_at DESC
+LIMIT 50`,
+  ],
+  [
+    "Largest prompts",
+    `SELECT run_id, id AS span_id, agent, model, input_tokens
+FROM spans
+WHERE input_tokens IS NOT NULL
+ORDER BY input_tokens DESC
+LIMIT 20`,
+  ],
+  [
+    "Documents retrieved but not used",
+    `SELECT label, count(*) AS retrieved, sum(CASE WHEN used THEN 1 ELSE 0 END) AS used
+FROM documents
+GROUP BY label
+ORDER BY 3, 2 DESC
+LIMIT 20`,
+  ],
+];
