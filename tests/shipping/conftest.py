@@ -1,8 +1,7 @@
 import pytest
 
 import graphtape
-from graphtape.record import output
-from support.relays import relay_to
+from support.relays import relay_to, stop_shipping
 from support.viewers import WRITE_TOKEN, team_server
 
 
@@ -20,10 +19,9 @@ def session(request):
 
 @pytest.fixture
 def relay(server):
-    """This process ships through it, and leaves nothing for its thread to send after the test."""
+    """This process ships through it."""
     with relay_to(server) as relay:
         graphtape.configure(url=relay.url, token=WRITE_TOKEN)
         yield relay
         relay.answer = lambda body: None
-        output._at_exit()
-        output._shippers.clear()
+        stop_shipping()

@@ -15,10 +15,7 @@ from graphtape.store.remote import RemoteStore
 from graphtape.store.remote_runs import tree_of
 from graphtape.tape.wire import pack
 from support.processes import environment, program, run, wait_until
-from support.viewers import TOKEN, WRITE_TOKEN, team_server
-
-STORES = {"sqlite": lambda folder: folder / "team"}
-"""For each kind of store, what `--store` is given."""
+from support.viewers import STORES, TOKEN, WRITE_TOKEN, store_in, team_server
 
 AGENTS, HOSTS, KILLS = 8, 4, 6
 NODES = ["plan", "act", "answer"]
@@ -53,7 +50,7 @@ AGENT = f"""
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("kind", STORES)
 def test_every_span_arrives_exactly_once(kind, tmp_path):
-    store, command, chance = STORES[kind](tmp_path), program(AGENT), random.Random(8)
+    store, command, chance = store_in(kind, tmp_path), program(AGENT), random.Random(8)
     with ExitStack() as stack:
         # Bound but not listening, so that the port stays ours while the server is down.
         holder = stack.enter_context(socket.socket())

@@ -4,7 +4,14 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
+from graphtape.record import output
 from support.loopback import serving
+
+
+def stop_shipping():
+    """As at exit, so that this process's thread has nothing to send after the test."""
+    output._at_exit()
+    output._shippers.clear()
 
 
 @contextmanager

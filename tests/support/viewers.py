@@ -7,6 +7,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from urllib.parse import parse_qs, urlencode, urlsplit
 
+import pytest
+
 from support.processes import GRAPHTAPE, environment
 
 
@@ -63,6 +65,15 @@ def viewing(*arguments, command=("view", "--no-open", "--port", "0"), **env):
 
 
 TOKEN, WRITE_TOKEN = "token-that-opens-everything", "token-that-only-writes"
+STORES = ["sqlite", "chdb"]
+
+
+def store_in(kind, folder):
+    """What `--store` is given. chdb is ClickHouse's engine, inside the server's process."""
+    if kind == "chdb":
+        pytest.importorskip("chdb")
+        return f"chdb://{folder}/team"
+    return folder / "team"
 
 
 @dataclass
