@@ -33,6 +33,7 @@ from graphtape.tape.frames import HEADER, Frame, encode_frame, read_frames
 from graphtape.tape.wire import digest_of
 
 DAYS = 30
+_DAY = 86_400_000_000
 COMMON_WORD, CHINESE_WORD = "the", "退款"
 MODELS = ("gpt-4o-mini", "gpt-4o", "claude-sonnet-4-5", "gemini-2.5-flash", "in-house-7b")
 SYSTEM = "You help the customers of a shop. Be brief, and never promise a date. " * 6
@@ -207,12 +208,12 @@ class Copier:
         self.corpus = _corpus()
         self.orders = count(100_000)
 
-    def frames(self, spans):
-        """Yields conversations, spread over the last weeks, until there are this many spans."""
-        made, began = 0, time.time_ns() // 1000 - DAYS * 86_400_000_000
+    def frames(self, spans, days=DAYS):
+        """Yields conversations, spread over the last days, until there are this many spans."""
+        made, began = 0, time.time_ns() // 1000 - round((days + 0.05) * _DAY)
         while made < spans:
             original = chance.choice(self.conversations)
-            yield list(self._copy(original, began + (DAYS - 1) * 86_400_000_000 * made // spans))
+            yield list(self._copy(original, began + round(days * _DAY * made / spans)))
             made += sum(type(frame.event) is Begin for frame in original)
 
     def _copy(self, frames, started):

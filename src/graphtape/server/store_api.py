@@ -51,8 +51,10 @@ _ANSWERS: dict[str, Callable[[Store, Question], Any]] = {
     "run": lambda store, q: _rows([store.run(q.text)])[0],
     "entries": lambda store, q: list(_entries(store, q.ids)),
     "events": lambda store, q: pack(store.events(q.ids)),
-    "sessions": lambda store, q: [(s.id, _rows(s.runs)) for s in store.sessions(q.limit, q.offset)],
-    "count_sessions": lambda store, q: store.count_sessions(),
+    "sessions": lambda store, q: [
+        (s.id, _rows(s.runs)) for s in store.sessions(q.limit, q.offset, q.filters)
+    ],
+    "count_sessions": lambda store, q: store.count_sessions(q.filters),
     "count_by_status": lambda store, q: store.count_by_status(q.filters),
     "facets": lambda store, q: store.facets(),
     "revision": lambda store, q: store.revision(q.text or None),

@@ -11,30 +11,28 @@ from graphtape.errors import NotFoundError, UsageError
 from graphtape.model.events import Event
 from graphtape.store.archive import IMPORTED, Archive, ValueSource, distinct, is_local
 from graphtape.store.database import Database, Sql
-from graphtape.store.filters import Filters, storable
+from graphtape.store.filters import ALL_RUNS, Filters, storable
 from graphtape.store.reader import select_runs
+from graphtape.store.totals import RUN
 
 Json = dict[str, Any]
 HITS = 20
 """How many a search gives unless told otherwise."""
 _ALL = 2**62
+_MOST_FACETS = 500
 
 
 class Answers(ABC):
     database: Database
-    _facets: tuple[str, dict[str, list[str]]] | None = None
 
     @property
     @abstractmethod
     def location(self) -> str: ...
 
-    @abstractmethod
-    def revision(self, run_id: str | None = None) -> str: ...
-
     def runs(self, filters: Filters, limit: int | None = None, offset: int = 0) -> list[Run]:
         """Newest first."""
         where, parameters = filters.selection(self.database).of_runs
-        clauses = f"{where} ORDER BY started_us DESC LIMIT ? OFFSET ?"
+        clauses = f"{where} ORDER BY {self.database.newest_first} LIMIT ? OFFSET ?"
         return select_runs(self.database, Sql(clauses, [*parameters, *_page(limit, offset)]))
 
     def run_ids(self, filters: Filters) -> list[str]:
@@ -51,7 +49,7 @@ class Answers(ABC):
         prefix = storable(reference.lower())
         query = "SELECT DISTINCT run FROM batches WHERE run >= ? AND run < ? ORDER BY run LIMIT 9"
         ids = self.database.column(query, [prefix, prefix + "~"]) if prefix else []
-        found = select_runs(self.database, Sql("id IN ? ORDER BY id LIMIT 5", [ids]))
+        found = select_runs(self.database, Sql("id IN ? ORDER BY id LIMIT 5", [[prefix, *ids]]))
         if not found:
             raise NotFoundError(f"no run {reference!r} in {self.location}")
         if len(found) > 1:
@@ -80,34 +78,37 @@ class Answers(ABC):
             raise NotFoundError(f"no session {session_id!r} in {self.location}")
         return Session(runs[0].session_id, runs[::-1])
 
-    def sessions(self, limit: int | None = None, offset: int = 0) -> list[Session]:
-        """The most recently active first."""
-        ids = self.database.column(
-            "SELECT session_id FROM run_rows GROUP BY 1 ORDER BY max(started_us) DESC"
-            " LIMIT ? OFFSET ?",
-            _page(limit, offset),
+    def sessions(
+        self, limit: int | None = None, offset: int = 0, filters: Filters = ALL_RUNS
+    ) -> list[Session]:
+        """Those with a run that matches, the most recently active first."""
+        where, parameters = filters.selection(self.database).of_runs
+        latest = self.database.rows(
+            f"SELECT session_id FROM run_rows WHERE {where}"
+            " GROUP BY 1 ORDER BY max(started_us) DESC, 1 LIMIT ? OFFSET ?",
+            [*parameters, *_page(limit, offset)],
         )
-        runs: dict[str, list[Run]] = {session_id: [] for session_id in ids}
-        for run in select_runs(self.database, Sql("session_id IN ? ORDER BY started_us", [ids])):
+        runs: dict[str, list[Run]] = {session_id: [] for (session_id,) in latest}
+        chosen = Sql("session_id IN ? ORDER BY started_us", [list(runs)])
+        for run in select_runs(self.database, chosen):
             runs[run.session_id].append(run)
         return [Session(session_id, some) for session_id, some in runs.items() if some]
 
-    def count_sessions(self) -> int:
-        return int(self.database.column("SELECT count(DISTINCT session_id) FROM run_rows")[0])
+    def count_sessions(self, filters: Filters = ALL_RUNS) -> int:
+        where, parameters = filters.selection(self.database).of_runs
+        query = f"SELECT count(DISTINCT session_id) FROM run_rows WHERE {where}"
+        return int(self.database.column(query, parameters)[0])
 
     def count_by_status(self, filters: Filters) -> dict[str, int]:
-        where, parameters = filters.selection(self.database).of_runs
-        query = f"SELECT status, count(*) FROM run_rows WHERE {where} GROUP BY 1 ORDER BY 2 DESC, 1"
-        return dict(self.database.rows(query, parameters))
+        counts = self.database.totals(RUN, "status", filters.selection(self.database), True)
+        return dict(sorted(counts, key=lambda row: (-row[1], row[0])))
 
     def facets(self) -> dict[str, list[str]]:
         """The agents and environments that there are to filter by."""
-        revision = self.revision()
-        if self._facets is None or self._facets[0] != revision:
-            pairs = self.database.rows("SELECT DISTINCT agent, environment FROM run_rows")
-            agents, environments = (sorted({p[n] for p in pairs} - {""})[:500] for n in (0, 1))
-            self._facets = revision, {"agents": agents, "environments": environments}
-        return self._facets[1]
+        every_run = ALL_RUNS.selection(self.database)
+        pairs = self.database.totals(RUN, "agent, environment", every_run, True)
+        agents, environments = (sorted({p[n] for p in pairs} - {""})[:_MOST_FACETS] for n in (0, 1))
+        return {"agents": agents, "environments": environments}
 
     def search(self, filters: Filters, limit: int | None = HITS, offset: int = 0) -> list[Json]:
         from graphtape.store.questions.search import hits

@@ -9,6 +9,8 @@ from graphtape.analysis.search.words import Term
 from graphtape.store.rows import Derived, DocumentRow
 
 PERCENTILES = (0.5, 0.95, 0.99)
+NEVER = 2**62
+"""The bound of a time range that has none."""
 
 
 class Sql(NamedTuple):
@@ -30,6 +32,8 @@ class Selection(NamedTuple):
     @property
     def broad(self) -> Sql:
         text, parameters = self.by_facets
+        if (self.since_us, self.until_us) == (-NEVER, NEVER):
+            return self.by_facets
         within = (self.since_us, self.until_us)
         return Sql(f"{text} AND started_us >= ? AND started_us < ?", (*parameters, *within))
 
@@ -66,6 +70,8 @@ class Database(ABC):
     """For messages, and so without a password."""
     excludes_writers: bool
     """Whether `transaction` does."""
+    newest_first: str
+    """An order of `run_rows` that is the same each time, also for runs that began together."""
 
     @abstractmethod
     def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
@@ -99,7 +105,8 @@ class Database(ABC):
         """A view of these sessions' values, which may read ahead."""
 
     @abstractmethod
-    def replace_packs(self, scopes: Collection[int], packs: Sequence[Pack]) -> None: ...
+    def replace_packs(self, scopes: Collection[int], packs: Sequence[Pack]) -> list[Pack]:
+        """Returns what it removed, if another writer may have come to need that meanwhile."""
 
     @abstractmethod
     def put_runs(self, runs: Sequence[Derived], earlier: Mapping[str, tuple[int, int]]) -> None:
@@ -129,8 +136,13 @@ class Database(ABC):
         """Exact, and interpolated between neighbours."""
 
     @abstractmethod
-    def span_totals(self, kind: str, by: str, selection: Selection) -> list[Any]:
-        """Rows of the columns `by`, among `agent`, `path` and `subject`, then the aggregates."""
+    def totals(
+        self, kind: str, by: str, selection: Selection, only_count: bool = False
+    ) -> list[Any]:
+        """Rows of the columns `by`, then the aggregates of the runs, or of their spans of a kind.
+
+        `by` lists facets, or a span's `path` and `subject`: its model, or else its name.
+        """
 
     @abstractmethod
     def select(self, query: str, most_rows: int, seconds: float) -> Table:

@@ -21,9 +21,11 @@ from graphtape.analysis.search.passages import passages_of
 from graphtape.analysis.search.words import label
 from graphtape.analysis.summarize import summarize
 from graphtape.analysis.text import describe
+from graphtape.model.events import Begin
 from graphtape.model.fold import Tree
 from graphtape.model.span import Span
 from graphtape.model.summary import Summary
+from graphtape.model.traced_graphs import TRACED
 from graphtape.store.archive import Batch, compress, open_spans
 from graphtape.store.filters import metadata_text, storable
 from graphtape.store.indexed import Indexed
@@ -104,9 +106,15 @@ def derive(batches: Sequence[Batch], tree: Tree) -> Derived:
 
 
 def _session_of(batches: Sequence[Batch]) -> str:
-    """A run can join a session after it began, so the latest word counts."""
-    latest = max(batches, key=lambda batch: (batch.session is not None, batch.events[-1].at))
+    """A run can join a session after it began, so the latest word counts, or a trace's root's."""
+    if len(batches) == 1:
+        return batches[0].session or batches[0].run
+    latest = max(batches, key=lambda b: (b.session is not None, _roots_a_trace(b), b.events[-1].at))
     return latest.session or latest.run
+
+
+def _roots_a_trace(batch: Batch) -> bool:
+    return any(type(e) is Begin and e.parent is None and TRACED in e.facts for e in batch.events)
 
 
 def _is_replay(summary: Summary, spans: list[Span]) -> bool:

@@ -14,13 +14,12 @@ from graphtape.analysis.search.words import Term, label, terms_of
 from graphtape.errors import UsageError
 from graphtape.model.events import Status
 from graphtape.model.summary import moment
-from graphtape.store.database import Database, Selection, Sql
+from graphtape.store.database import NEVER, Database, Selection, Sql
 
 _AGE = re.compile(r"(\d{1,6}(?:\.\d+)?)\s*([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PREVIEWS = "coalesce(question, '') || ' ' || coalesce(answer, outcome, '')"
 """Where a search that is all punctuation looks, since the index has only words."""
-_NEVER = 2**62
 _NUMBERS = ("min_duration_ms", "max_duration_ms", "min_cost_usd", "max_cost_usd")
 _FLAGS = ("failed", "unpriced")
 _SPAN_KINDS = ("node", "tool", "model", "retriever")
@@ -144,8 +143,8 @@ class Filters:
             others.append(database.matching(terms))
         return Selection(
             _all(facets),
-            -_NEVER if self.since is None else microseconds(self.since),
-            _NEVER if self.until is None else microseconds(self.until),
+            -NEVER if self.since is None else microseconds(self.since),
+            NEVER if self.until is None else microseconds(self.until),
             _all(others) if others else None,
         )
 
@@ -195,6 +194,7 @@ class Given(TypedDict, total=False):
     max_cost_usd: float | None
 
 
+ALL_RUNS = Filters()
 NAMES = tuple(field.name for field in fields(Filters))
 
 

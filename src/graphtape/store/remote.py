@@ -16,7 +16,7 @@ from graphtape.record.output import shipper_for
 from graphtape.shipping.client import Client, ServerError
 from graphtape.shipping.outbox import outbox_of
 from graphtape.store.answers import HITS, Json
-from graphtape.store.filters import Filters
+from graphtape.store.filters import ALL_RUNS, Filters
 from graphtape.store.remote_runs import remote_runs
 from graphtape.store.store import Store
 from graphtape.tape.files import list_tapes
@@ -75,12 +75,14 @@ class RemoteStore(Store):
         """Whatever the server says: anyone with a write token could have made the run up."""
         return True
 
-    def sessions(self, limit: int | None = None, offset: int = 0) -> list[Session]:
-        found = self.ask("sessions", limit=limit, offset=offset)
+    def sessions(
+        self, limit: int | None = None, offset: int = 0, filters: Filters = ALL_RUNS
+    ) -> list[Session]:
+        found = self.ask("sessions", filters, limit=limit, offset=offset)
         return [Session(session_id, remote_runs(self, rows)) for session_id, rows in found]
 
-    def count_sessions(self) -> int:
-        return int(self.ask("count_sessions"))
+    def count_sessions(self, filters: Filters = ALL_RUNS) -> int:
+        return int(self.ask("count_sessions", filters))
 
     def count_by_status(self, filters: Filters) -> dict[str, int]:
         return dict(self.ask("count_by_status", filters))

@@ -17,8 +17,8 @@ SUMS = {
     "unpriced_calls": "unpriced_calls",
 }
 SPREADS = ("active_us", "ttft_us")
-SUBJECT = "coalesce(model, name)"
-"""What spans are grouped by: a model call's own name is that of a class."""
+RUN = "run"
+"""Stands beside the kinds of span."""
 
 
 def aggregates(database: Database, status: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from graphtape.analysis.text import describe
-from graphtape.analysis.view.index import Json, Step, final_attempts
+from graphtape.analysis.view.index import Json, Step, final_attempts, steps_in
 from graphtape.model.span import Span
 
 START, END = "__start__", "__end__"
@@ -76,7 +76,10 @@ def _routed(span: Span, source: str, step: Step) -> Iterator[Crossing]:
 
 
 def seen_traffic(call: Span, children: list[Span]) -> Iterator[Crossing]:
-    """Each span follows the one that ended last before it began."""
+    """Each span follows the step before its own, or else the span that ended last before it."""
+    if children and all(span.kind == "node" and span.step is not None for span in children):
+        yield from _step_by_step(call, children)
+        return
     ended = sorted((span.end_ms, n) for n, span in enumerate(children) if span.end_ms is not None)
     followed = set()
     for number, span in enumerate(children):
@@ -88,3 +91,14 @@ def seen_traffic(call: Span, children: list[Span]) -> Iterator[Crossing]:
             yield Crossing(before.name if before else START, span.name, "seen")
     if call.status == "ok":
         yield from (Crossing(s.name, END, "seen") for s in children if s.id not in followed)
+
+
+def _step_by_step(call: Span, nodes: list[Span]) -> Iterator[Crossing]:
+    """The branches of one step don't follow each other, even if they ran one after another."""
+    before = [START]
+    for step in steps_in(call, nodes, 0):
+        ran = final_attempts(step.nodes)
+        yield from (Crossing(source, node.name, "seen") for node in ran for source in before)
+        before = list(dict.fromkeys(node.name for node in ran)) or before
+    if call.status == "ok":
+        yield from (Crossing(source, END, "seen") for source in before)

@@ -11,17 +11,18 @@ from graphtape.analysis.failures import Failure
 from graphtape.analysis.search.words import Term
 from graphtape.store.archive import scope_of
 from graphtape.store.clickhouse import schema, user_sql
-from graphtape.store.clickhouse.connections import Connections
+from graphtape.store.clickhouse.connections import Connections, literal
 from graphtape.store.clickhouse.packs import ClickHousePacks
 from graphtape.store.database import PERCENTILES, Database, Pack, Packs, Selection, Sql, Table
 from graphtape.store.rows import RUN_FACETS, SPAN_COLUMNS, Derived, DocumentRow, RunRow
-from graphtape.store.totals import aggregates
+from graphtape.store.totals import RUN, aggregates
 
 _OF_THE_RUN = ("key", *RUN_FACETS, "scope", "version")
 
 
 class ClickHouse(Database):
     excludes_writers = False
+    newest_first = "started_us DESC, id DESC"
 
     def __init__(self, url: str) -> None:
         self._connections = Connections(url)
@@ -65,10 +66,11 @@ class ClickHouse(Database):
     def packs_for(self, scopes: Collection[int]) -> Packs:
         return ClickHousePacks(self, scopes)
 
-    def replace_packs(self, scopes: Collection[int], packs: Sequence[Pack]) -> None:
-        [newest] = self.column("SELECT max(id) FROM packs WHERE scope IN ?", [list(scopes)])
+    def replace_packs(self, scopes: Collection[int], packs: Sequence[Pack]) -> list[Pack]:
+        old = self.rows("SELECT scope, id, data FROM packs WHERE scope IN ?", [list(scopes)])
         self.put_packs(packs)
-        self.delete("packs", Sql("scope IN ? AND id <= ?", [list(scopes), newest]))
+        self.delete("packs", Sql("scope IN ? AND id IN ?", [list(scopes), [row[1] for row in old]]))
+        return [Pack(scope, (), data) for scope, _, data in old]
 
     def put_runs(self, runs: Sequence[Derived], earlier: Mapping[str, tuple[int, int]]) -> None:
         spans, errors, whole = [], [], []
@@ -147,13 +149,16 @@ class ClickHouse(Database):
     def percentiles(self, spread: Any) -> Sequence[float] | None:
         return spread[1] if spread[0] else None
 
-    def span_totals(self, kind: str, by: str, selection: Selection) -> list[Any]:
-        where, parameters = selection.of_their_rows
-        return self.rows(
-            f"SELECT {by}, {aggregates(self, 'span_status')} FROM span_rows"
-            f" WHERE kind = ? AND {where} GROUP BY {by}",
-            [kind, *parameters],
-        )
+    def totals(
+        self, kind: str, by: str, selection: Selection, only_count: bool = False
+    ) -> list[Any]:
+        if kind == RUN:
+            source, status, (where, parameters) = "run_rows WHERE", "status", selection.of_runs
+        else:
+            source, status = f"span_rows WHERE kind = {literal(kind)} AND", "span_status"
+            where, parameters = selection.of_their_rows
+        figures = "count(*)" if only_count else aggregates(self, status)
+        return self.rows(f"SELECT {by}, {figures} FROM {source} {where} GROUP BY {by}", parameters)
 
     def select(self, query: str, most_rows: int, seconds: float) -> Table:
         return user_sql.select(self._connections, query, most_rows, seconds)

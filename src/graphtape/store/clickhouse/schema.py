@@ -56,7 +56,8 @@ _FIRST = (
     ),
     _Table(
         "run_rows",
-        f"""id String, key String ALIAS id, {_FACETS}, session_id String,
+        f"""id String, key String ALIAS id, kind String ALIAS 'run', {_FACETS},
+        session_id String,
         recording Nullable(String), duration_ms Nullable(Float64), paused_ms Float64,
         span_count UInt32, usage String, cost_usd Nullable(Float64), question Nullable(String),
         answer Nullable(String), outcome Nullable(String), is_edit UInt8, replays Nullable(String),

@@ -27,7 +27,7 @@ def graph(database: Database, filters: Filters) -> dict[str, Any]:
         runs += alike
         for path, source, target, count in json.loads(crossed):
             traffic[path, source, target] += count * alike
-    totals = {row[:2]: row for row in database.span_totals("node", "path, subject", selection)}
+    totals = {row[:2]: row for row in database.totals("node", "path, subject", selection)}
 
     kinds: dict[Edge, str] = {}
     names: dict[tuple[str, str], None] = {}

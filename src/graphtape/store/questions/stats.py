@@ -6,7 +6,7 @@ from graphtape.errors import UsageError
 from graphtape.store.database import Database
 from graphtape.store.filters import Filters
 from graphtape.store.questions.buckets import buckets_of
-from graphtape.store.totals import aggregates, figures
+from graphtape.store.totals import RUN, aggregates, figures
 
 GROUPINGS = ("agent", "environment", "node", "model", "tool", "retriever")
 MOST_GROUPS = 1000
@@ -15,13 +15,23 @@ MOST_GROUPS = 1000
 def overview(database: Database, filters: Filters) -> dict[str, Any]:
     selection = filters.selection(database)
     where, parameters = selection.of_runs
-    source = f"{aggregates(database, 'status')} FROM run_rows WHERE {where}"
-    [row] = database.rows(f"SELECT min(started_us), max(started_us), {source}", parameters)
-    totals = figures(database, row)
-    if not totals["count"]:
-        return {"totals": totals, "bucket_ms": None, "over_time": []}
-    buckets = buckets_of(row[0], row[1], selection)
-    rows = database.rows(f"SELECT {buckets.of('started_us')}, {source} GROUP BY 1", parameters)
+    # Apart, each is found at one end of the index.
+    ends = [
+        database.column(
+            f"SELECT started_us FROM run_rows WHERE {where} ORDER BY started_us {way} LIMIT 1",
+            parameters,
+        )
+        for way in ("ASC", "DESC")
+    ]
+    if not all(ends):
+        return {"totals": figures(database, None), "bucket_ms": None, "over_time": []}
+    totals = figures(database, next(iter(database.totals(RUN, "kind", selection)), None))
+    buckets = buckets_of(ends[0][0], ends[1][0], selection)
+    rows = database.rows(
+        f"SELECT {buckets.of('started_us')}, {aggregates(database, 'status')}"
+        f" FROM run_rows WHERE {where} GROUP BY 1",
+        parameters,
+    )
     found = {row[0]: row for row in rows}
     over_time = [{**buckets.json(at), **figures(database, found.get(at))} for at in buckets.starts]
     return {"totals": totals, "bucket_ms": buckets.width // 1000, "over_time": over_time}
@@ -33,15 +43,12 @@ def breakdown(database: Database, filters: Filters, by: str) -> list[dict[str, A
         raise UsageError(f"can't group by {by[:40]!r}: choose from {', '.join(GROUPINGS)}")
     selection = filters.selection(database)
     if by in ("agent", "environment"):
-        where, parameters = selection.of_runs
-        source = f"{aggregates(database, 'status')} FROM run_rows WHERE {where}"
-        rows = database.rows(f"SELECT {by}, {source} GROUP BY 1", parameters)
-        named = [({by: row[0] or None}, row) for row in rows]
+        named = [({by: row[0] or None}, row) for row in database.totals(RUN, by, selection)]
     elif by == "node":
-        rows = database.span_totals(by, "agent, path, subject", selection)
+        rows = database.totals(by, "agent, path, subject", selection)
         named = [({"agent": row[0], "node": row[1] + row[2]}, row) for row in rows]
     else:
-        named = [({by: row[0]}, row) for row in database.span_totals(by, "subject", selection)]
+        named = [({by: row[0]}, row) for row in database.totals(by, "subject", selection)]
     groups = [
         {
             "name": chosen[by],

@@ -44,8 +44,7 @@ class Connections:
             self._prepare()
 
     def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        query = query.replace("IN ?", "IN (SELECT value FROM json_each(?))")
-        bound = [json.dumps(each) if type(each) is list else each for each in parameters]
+        query, bound = _with_lists(query, parameters) if "IN ?" in query else (query, parameters)
         with self.explained():
             if self._writing_thread == threading.get_ident():
                 return self._writer.execute(query, bound).fetchall()
@@ -127,6 +126,24 @@ class Connections:
             self.when_free("PRAGMA journal_mode = WAL")
             with self.transaction():
                 schema.migrate(self._writer)
+
+
+def _with_lists(query: str, parameters: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+    """A list goes as JSON, so that it may be of any length, but for text that JSON would cut."""
+    pieces, bound = query.split("?"), []
+    query = pieces[0]
+    for value, following in zip(parameters, pieces[1:], strict=True):
+        if type(value) is not list:
+            query += f"?{following}"
+            bound.append(value)
+            continue
+        text, odd = json.dumps(value), []
+        if "\\u0000" in text:
+            odd = [each for each in value if "\0" in each]
+            text = json.dumps([each for each in value if "\0" not in each])
+        query += f"(SELECT value FROM json_each(?){' UNION ALL SELECT ?' * len(odd)}){following}"
+        bound += [text, *odd]
+    return query, bound
 
 
 def _close(connections: list[sqlite3.Connection]) -> None:

@@ -10,17 +10,19 @@ import msgspec
 
 from graphtape.analysis.search.words import Term
 from graphtape.errors import GraphtapeError
-from graphtape.store.database import PERCENTILES, Database, Pack, Packs, Selection, Sql, Table
+from graphtape.store.database import Database, Pack, Packs, Selection, Sql, Table
 from graphtape.store.rows import Derived, DocumentRow
 from graphtape.store.sqlite import rollups, run_tables
 from graphtape.store.sqlite.connections import IN_MEMORY, Connections
 from graphtape.store.sqlite.packs import SqlitePacks, put_packs, remove_packs
+from graphtape.store.sqlite.percentiles import percentiles
 
 _READERS_LEAVE_SECONDS = 15
 
 
 class Sqlite(Database):
     excludes_writers = True
+    newest_first = "started_us DESC"
 
     def __init__(self, directory: Path | None) -> None:
         self.connections = Connections(directory)
@@ -53,9 +55,10 @@ class Sqlite(Database):
     def packs_for(self, scopes: Collection[int]) -> Packs:
         return SqlitePacks(self)
 
-    def replace_packs(self, scopes: Collection[int], packs: Sequence[Pack]) -> None:
+    def replace_packs(self, scopes: Collection[int], packs: Sequence[Pack]) -> list[Pack]:
         remove_packs(self, scopes)
         put_packs(self, packs)
+        return []
 
     def put_runs(self, runs: Sequence[Derived], earlier: Mapping[str, tuple[int, int]]) -> None:
         keys = run_tables.remove(self, [rows.run.id for rows in runs if rows.run.id in earlier])
@@ -90,16 +93,12 @@ class Sqlite(Database):
         return f"group_concat({column})"
 
     def percentiles(self, spread: Any) -> Sequence[float]:
-        values = sorted(msgspec.json.decode(f"[{spread}]"))
-        found = []
-        for level in PERCENTILES:
-            whole, part = divmod(level * (len(values) - 1), 1)
-            low, high = values[int(whole)], values[min(int(whole) + 1, len(values) - 1)]
-            found.append(low + (high - low) * part)
-        return found
+        return percentiles(msgspec.json.decode(f"[{spread}]"))
 
-    def span_totals(self, kind: str, by: str, selection: Selection) -> list[Any]:
-        return rollups.span_totals(self, kind, by, selection)
+    def totals(
+        self, kind: str, by: str, selection: Selection, only_count: bool = False
+    ) -> list[Any]:
+        return rollups.totals(self, kind, by, selection, only_count)
 
     def select(self, query: str, most_rows: int, seconds: float) -> Table:
         from graphtape.store.sqlite import user_sql

@@ -1,23 +1,27 @@
-"""Totals of spans, kept for each full block of runs, so that a dashboard reads few rows.
+"""Totals, kept for each full block of runs, so that a dashboard reads few rows.
 
 A block keeps every latency, so percentiles stay exact. Blocks that a time range cuts through,
-and the newest one, are read from the spans.
+and the newest one, are read from the rows themselves.
 """
 
 from collections.abc import Iterable
 from typing import Any
 
 from graphtape.store.database import Database, Selection, Sql
-from graphtape.store.totals import SPREADS, SUBJECT, SUMS, aggregates
+from graphtape.store.totals import RUN, SPREADS, SUMS, aggregates
 
-BLOCK_BITS = 14
-_GROUP = "agent, environment, status, path"
+BLOCK_BITS = 13
+_GROUP = "agent, environment, status, path, subject"
 _MERGED = ", ".join([*(f"sum({name})" for name in SUMS), *(f"group_concat({s})" for s in SPREADS)])
-_RUNS = "SELECT key, agent, environment, status FROM run_rows WHERE {}"
+_RUNS = f"SELECT *, '{RUN}' AS kind, '' AS path, '' AS subject FROM {{}}"
+_SPANS = (
+    "SELECT *, coalesce(model, name) AS subject"
+    " FROM (SELECT key, agent, environment, status FROM {}) CROSS JOIN span_rows USING (key)"
+)
 
 
 def renew(database: Database, changed_keys: Iterable[int]) -> None:
-    changed = list({key >> BLOCK_BITS for key in changed_keys})
+    changed = {key >> BLOCK_BITS for key in changed_keys}
     if not changed:
         return
     [newest] = database.column(f"SELECT coalesce(max(key), 0) >> {BLOCK_BITS} FROM run_rows")
@@ -26,36 +30,49 @@ def renew(database: Database, changed_keys: Iterable[int]) -> None:
         database.delete("blocks", Sql("block IN ?", [outdated]))
         database.delete("rollups", Sql("block IN ?", [outdated]))
     for block in sorted(set(range(newest)) - rolled.difference(outdated)):
-        keys = f"key BETWEEN {block << BLOCK_BITS} AND {((block + 1) << BLOCK_BITS) - 1}"
+        runs = f"run_rows WHERE {_within(block)}"
         database.rows(
-            f"INSERT INTO blocks SELECT {block}, min(started_us), max(started_us)"
-            f" FROM run_rows WHERE {keys}"
+            f"INSERT INTO blocks SELECT {block}, min(started_us), max(started_us) FROM {runs}"
         )
-        database.rows(
-            f"INSERT INTO rollups SELECT kind, {block}, {_GROUP}, {SUBJECT},"
-            f" {aggregates(database, 'span_status')}"
-            f" FROM ({_RUNS.format(keys)}) CROSS JOIN span_rows USING (key)"
-            f" WHERE kind IN ('node', 'model', 'tool', 'retriever')"
-            f" GROUP BY kind, {_GROUP}, {SUBJECT}"
-        )
+        for rows, status in ((_RUNS, "status"), (_SPANS, "span_status")):
+            database.rows(
+                f"INSERT INTO rollups SELECT kind, {block}, {_GROUP},"
+                f" {aggregates(database, status)}"
+                f" FROM ({rows.format(runs)}) WHERE kind NOT IN ('agent', 'chain', 'http')"
+                f" GROUP BY kind, {_GROUP}"
+            )
 
 
-def span_totals(database: Database, kind: str, by: str, selection: Selection) -> list[Any]:
+def totals(
+    database: Database, kind: str, by: str, selection: Selection, only_count: bool
+) -> list[Any]:
     """One statement, so that it sees one moment."""
-    whole = Sql(
-        "SELECT block FROM blocks WHERE first_us >= ? AND last_us < ? AND ?",
-        (selection.since_us, selection.until_us, selection.by_others is None),
-    )
-    facets, runs = selection.by_facets, selection.of_runs
-    unrolled = _RUNS.format(f"key >> {BLOCK_BITS} NOT IN whole AND {runs.text}")
-    columns = ", ".join([*SUMS, *SPREADS])
+    facets, chosen = selection.by_facets, selection.of_runs
+    status = "status" if kind == RUN else "span_status"
+    figures = "count(*)" if only_count else aggregates(database, status)
+    rows = _RUNS if kind == RUN else _SPANS
+
+    def added_up(runs: str) -> str:
+        source = rows.format(f"{runs} WHERE {chosen.text}")
+        return f"SELECT {by}, {figures} FROM ({source}) WHERE kind = ? GROUP BY {by}"
+
+    if selection.by_others is not None:
+        return database.rows(added_up("run_rows"), [*chosen.parameters, kind])
+    within = (selection.since_us, selection.until_us)
+    kept, merged = ", ".join([*SUMS, *SPREADS]), _MERGED
+    if only_count:
+        kept, merged = "count", "sum(count)"
     return database.rows(
-        f"WITH whole AS ({whole.text})"
-        f" SELECT {by}, {_MERGED} FROM ("
-        f"  SELECT {by}, {columns} FROM rollups WHERE kind = ? AND block IN whole AND {facets.text}"
-        f"  UNION ALL SELECT {by}, {aggregates(database, 'span_status')} FROM ("
-        f"   SELECT *, {SUBJECT} AS subject FROM ({unrolled}) CROSS JOIN span_rows USING (key)"
-        f"  ) WHERE kind = ? GROUP BY {by}"
-        f" ) GROUP BY {by}",
-        [*whole.parameters, kind, *facets.parameters, *runs.parameters, kind],
+        "WITH whole AS (SELECT block FROM blocks WHERE first_us >= ? AND last_us < ?), others AS ("
+        " SELECT block FROM blocks WHERE last_us >= ? AND first_us < ? AND block NOT IN whole"
+        " UNION ALL SELECT coalesce(max(block) + 1, 0) FROM blocks"
+        f") SELECT {by}, {merged} FROM ("
+        f" SELECT {by}, {kept} FROM rollups WHERE kind = ? AND block IN whole AND {facets.text}"
+        f" UNION ALL {added_up('others CROSS JOIN run_rows NOT INDEXED ON ' + _within('block'))}"
+        f") GROUP BY {by}",
+        [*within, *within, kind, *facets.parameters, *chosen.parameters, kind],
     )
+
+
+def _within(block: object) -> str:
+    return f"key >= {block} << {BLOCK_BITS} AND key < ({block} + 1) << {BLOCK_BITS}"

@@ -213,7 +213,7 @@ MIGRATIONS = (
         PRIMARY KEY (model, alias, provider, fingerprint)
     ) WITHOUT ROWID;
 
-    -- The spans of a block of keys, added up.
+    -- The runs and spans of a block of keys, added up.
     CREATE TABLE blocks (block INTEGER PRIMARY KEY, first_us INTEGER, last_us INTEGER);
     CREATE TABLE rollups (
         kind TEXT NOT NULL,
