@@ -2,8 +2,9 @@
 
     python benchmarks/clickhouse.py [SPANS] [--store URL]
 
-Without a URL, the engine runs inside the server's process. A store that has the spans already
-is not filled again. The rate is that of the last 200,000, which are made before the clock starts.
+Without a URL, the engine runs inside the server's process. A million spans are shipped, and the
+database copies them into earlier months, under new ids, until it has enough. A store that has
+them already is not filled again. The rate is that of 200,000 more, shipped to the full store.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from graphtape.tape.frames import HEADER, encode_frame
 from support.viewers import team_server
 
 SENDERS = 8
-TIMED_SPANS = 200_000
+SHIPPED_SPANS, TIMED_SPANS = 1_000_000, 200_000
 REQUEST_BYTES = 2**20
 
 
@@ -49,9 +50,44 @@ def ship(server, bodies):
             list(pool.map(send, range(len(some)), some))
 
 
+def copy_into_earlier_months(url, copies):
+    database = store_at(url).database
+    command = database._connections.command
+    for copy in range(copies):
+
+        def new(column, copy=copy):
+            return f"concat(char({ord('g') + copy}), substring({column}, 2))"
+
+        def changed(table, original, *columns, source=None):
+            command(
+                f"INSERT INTO {table} SELECT {', '.join(columns)} FROM {source or table}"
+                f" WHERE {original} < 'g' SETTINGS prefer_column_name_to_alias = 1"
+            )
+
+        earlier = f"started_us - {(copy + 1) * 31 * 86_400_000_000} AS started_us"
+        scope = "toInt64(bitShiftRight(xxh3({}), 1))".format
+        session = "coalesce(session, run)"
+        as_packed = "reverse(reinterpretAsFixedString({}))".format
+        brief = f"replaceOne(brief, {as_packed('scope')}, {as_packed(scope(new('session_id')))})"
+        ids = f"{new('id')} AS id, {new('session_id')} AS session_id"
+        changed("run_rows", "id", f"* REPLACE ({ids}, {earlier}, {brief} AS brief)")
+        for table in ("span_rows", "error_rows"):
+            changed(table, "key", f"* REPLACE ({new('key')} AS key, {earlier})")
+        ids = f"{new('run')} AS run, {new('session')} AS session"
+        changed("batches", "run", f"* REPLACE ({ids}, {scope(new(session))} AS scope)")
+        names = f"(SELECT DISTINCT scope, {session} AS name FROM batches) AS names"
+        named = f"packs JOIN {names} USING (scope)"
+        changed("packs", "name", scope(new("name")), "id, digests, data", source=named)
+        changed("visits", "run", f"* REPLACE ({new('run')} AS run, {new('thread')} AS thread)")
+        changed("links", "run", f"* REPLACE ({new('run')} AS run, {new('resumes')} AS resumes)")
+    while database.rows("SELECT 1 FROM system.merges"):
+        time.sleep(1)
+    database.close()
+
+
 def count_spans(server):
     body = json.dumps({"query": "SELECT sum(span_count) FROM runs", "seconds": 60})
-    return json.loads(server.post("/api/sql", body, server.token).body)["rows"][0][0]
+    return json.loads(server.post("/api/sql", body, server.token).body)["rows"][0][0] or 0
 
 
 def cpu_seconds(server):
@@ -64,8 +100,11 @@ def main(url, spans):
     copier = seeding.Copier()
     seeding.chance.seed(os.urandom(8))
     with team_server(url) as server:
-        if (missing := spans - count_spans(server)) > 0:
-            ship(server, requests(copier.frames(missing)))
+        if is_new := not count_spans(server):
+            ship(server, requests(copier.frames(min(spans, SHIPPED_SPANS))))
+    if is_new:
+        copy_into_earlier_months(url, spans // SHIPPED_SPANS - 1)
+    with team_server(url) as server:
         bodies = list(requests(copier.frames(TIMED_SPANS, days=0.3)))
         before, cpu, began = count_spans(server), cpu_seconds(server), time.perf_counter()
         ship(server, iter(bodies))

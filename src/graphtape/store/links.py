@@ -21,16 +21,31 @@ def add_visits(database: Database, visits: Sequence[VisitRow], earlier: Collecti
         "SELECT thread, at, run, came_from FROM visits WHERE thread IN ? AND at >= ? AND resuming",
         [list(since), min(since.values())],
     )
+    resumes = [resume for resume in resumes if resume[1] >= since[resume[0]]]
+    if not resumes:
+        return
+    # Nearly always, the run that left the thread at that checkpoint is the one.
+    left = database.rows(
+        "SELECT thread, left_at, at, run, status FROM visits WHERE thread IN ? AND left_at IN ?",
+        [[row[0] for row in resumes], [row[3] for row in resumes if row[3]]],
+    )
+    leavers: dict[tuple[str, str], list[tuple[int, str, str]]] = {}
+    for row in left:
+        leavers.setdefault(row[:2], []).append(row[2:])
     links = []
     for thread, at, run_id, came_from in resumes:
-        if at >= since[thread]:
-            before = database.rows(
-                "SELECT run, left_at, status FROM visits WHERE thread = ? AND at < ?"
-                " AND run != ? ORDER BY at DESC LIMIT ?",
-                (thread, at, run_id, _LOOKED_BACK),
-            )
-            # Where servers race, the one that saw more of the thread wins.
-            links.append((run_id, _continued(before, came_from) or "", at, len(before)))
+        some = leavers.get((thread, came_from), ())
+        last = max((each for each in some if each[0] < at and each[1] != run_id), default=None)
+        if last is not None and last[2] != "edit":
+            links.append((run_id, last[1], at, _LOOKED_BACK + len(some)))
+            continue
+        before = database.rows(
+            "SELECT run, left_at, status FROM visits WHERE thread = ? AND at < ? AND run != ?"
+            " ORDER BY at DESC LIMIT ?",
+            (thread, at, run_id, _LOOKED_BACK),
+        )
+        links.append((run_id, _continued(before, came_from) or "", at, len(before)))
+    # Where servers race, the one that saw more of the thread has the higher version.
     database.put("links", ("run", "resumes", "at", "version"), links)
 
 
