@@ -9,7 +9,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END
 from langgraph.types import Command, interrupt
-from rich.cells import cell_len
+from wcwidth import wcswidth
 
 import graphtape
 from graphtape.cli import filter_options
@@ -71,7 +71,7 @@ def test_a_hit_shows_its_span_and_the_words_around_it():
     fail_to_track("ORD-9")
     _, match, *_ = printed("search", "overheat", columns=70).splitlines()
     assert re.match(r"  retriever Fixed \[span 3\]  ….* overheat", match)
-    assert cell_len(match) <= 70
+    assert wcswidth(match) <= 70
     [hit] = answer("search", "parcel", "--status", "error")
     spans = {span.id: span.name for span in graphtape.load(hit["run"]["id"]).spans}
     assert spans[hit["matches"][0]["span_id"]] == "track"
@@ -246,7 +246,7 @@ def test_recorded_text_stays_text_and_within_the_terminal():
     for arguments in [*QUESTIONS, ["stats", "--graph", "--failed"]]:
         shown = printed(*arguments, columns=90)
         assert shown and not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", shown), arguments
-        assert max(map(cell_len, shown.splitlines())) <= 90, arguments
+        assert max(map(wcswidth, shown.splitlines())) <= 90, arguments
 
 
 def test_only_old_runs_are_deleted():

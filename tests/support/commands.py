@@ -2,15 +2,14 @@
 
 import json
 
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
-from graphtape.cli import app_for
+from graphtape.cli import app
 
 
 def command(*arguments, columns=160, input=None):
     """graphtape's own errors are raised, and not printed."""
     env = {"COLUMNS": str(columns)}
-    app = app_for(list(arguments))
     done = CliRunner().invoke(app, arguments, input, env, catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done

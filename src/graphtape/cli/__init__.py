@@ -4,9 +4,9 @@ import gc
 import os
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 import graphtape
 from graphtape.cli.render.progress import progress_shown
@@ -19,44 +19,42 @@ _COMMANDS = (
     "view", "replay", "diff", "import", "export", "delete", "serve", "push", "github", "doctor",
 )  # fmt: skip
 _FUNCTIONS = {"list": "list_runs", "import": "import_files"}
-_SETTINGS = {
-    "record": {"allow_interspersed_args": False},
-    # A query may begin with a `--` comment.
-    "sql": {"ignore_unknown_options": True},
-}
 
 
-def app_for(arguments: list[str]) -> typer.Typer:
-    """Typer takes a while over each command, so it is given only the one that was asked for."""
-    app = typer.Typer(
-        help="A flight recorder for LangGraph agents.",
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-        callback=_options,
-    )
-    for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
-        function = _FUNCTIONS.get(name, name)
-        command = getattr(import_module(f"graphtape.cli.commands.{function}"), function)
-        app.command(name, context_settings=_SETTINGS.get(name))(command)
-    return app
+class _Commands(click.Group):
+    """Imports only the command that was asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            # All of them, so that the nearest can be suggested.
+            self.commands = {name: _command(name) for name in _COMMANDS}
+            return None
+        return _command(cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            # Click would exit with 1, which a script can't tell from a failure.
+            raise SystemExit(130) from None
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"graphtape {graphtape.__version__}")
-        raise typer.Exit
+def _command(name: str) -> click.Command:
+    function = _FUNCTIONS.get(name, name)
+    command: click.Command = getattr(import_module(f"graphtape.cli.commands.{function}"), function)
+    return command
 
 
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    pass
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(graphtape.__version__, message="graphtape %(version)s")
+def app() -> None:
+    """A flight recorder for LangGraph agents."""
 
 
 def main() -> None:
@@ -67,7 +65,7 @@ def main() -> None:
     try:
         try:
             with progress_shown():
-                app_for(sys.argv[1:])(prog_name="graphtape")
+                app(prog_name="graphtape")
         finally:
             gc.freeze()
             sys.stdout.flush()

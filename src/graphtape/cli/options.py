@@ -1,14 +1,19 @@
-"""Arguments that several commands share."""
+"""Options that several commands share."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Any
 
-import typer
+import click
 
-RUN_HELP = "A run's id, a unique prefix of one, or `last`."
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, with values in full.")]
-LimitOption = Annotated[
-    int | None,
-    typer.Option(min=0, metavar="N", help="At most this many. Default: 50, or all with --json."),
-]
+RUN_HELP = "RUN is a run's id, a unique prefix of one, or `last`."
+
+
+def count_option(name: str, least: int = 0, most: int | None = None, **settings: Any) -> Decorator:
+    return click.option(name, type=click.IntRange(least, most), metavar="N", **settings)
+
+
+json_option = click.option("--json", is_flag=True, help="Print JSON, with values in full.")
+limit_option = count_option("--limit", help="At most this many. Default: 50, or all with --json.")

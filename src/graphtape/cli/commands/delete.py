@@ -1,20 +1,19 @@
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from graphtape.cli.options import RUN_HELP
 from graphtape.errors import GraphtapeError, NotFoundError, UsageError
 
 
+@click.command(epilog=RUN_HELP)
+@click.argument("run", required=False)
+@click.option("--session", metavar="ID", help="All of a session.")
+@click.option("--older-than", metavar="AGE", help="Runs that began before this, such as 30d.")
+@click.option("--yes", "-y", is_flag=True, help="Don't ask.")
+@click.option("--json", is_flag=True, help="Print what was erased, as JSON.")
 def delete(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help=RUN_HELP)] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="All of a session.")] = None,
-    older_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Runs that began before this, such as 30d.")
-    ] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")] = False,
-    json: Annotated[bool, typer.Option("--json", help="Print what was erased, as JSON.")] = False,
+    run: str | None, session: str | None, older_than: str | None, yes: bool, json: bool
 ) -> None:
     """Erase runs and their content from the disk."""
     from graphtape.cli.render.figures import counted
@@ -41,7 +40,7 @@ def delete(
     if chosen and not yes:
         if not sys.stdin.isatty():
             raise GraphtapeError(f"nothing was deleted: pass --yes to erase {what}")
-        typer.confirm(f"Erase {what}? This can't be undone.", abort=True, err=True)
+        click.confirm(f"Erase {what}? This can't be undone.", abort=True, err=True)
     if chosen:
         store.delete(chosen)
     say(f"erased {what}" if chosen else "no runs are that old")

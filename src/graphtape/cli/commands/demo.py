@@ -1,10 +1,15 @@
 from importlib.util import find_spec
 
-from graphtape.cli.commands.view import NoOpenOption, PortOption, show_in_browser
+import click
+
+from graphtape.cli.commands.view import no_open_option, port_option, show_in_browser
 from graphtape.errors import GraphtapeError
 
 
-def demo(port: PortOption = None, no_open: NoOpenOption = False) -> None:
+@click.command()
+@port_option
+@no_open_option
+def demo(port: int | None, no_open: bool) -> None:
     """Record a bundled support agent and open the viewer. It needs no key and no network."""
     if find_spec("langgraph") is None:
         raise GraphtapeError("the demo needs LangGraph: pip install 'langgraph>=1.2,<2'")

@@ -1,15 +1,13 @@
-from typing import Annotated
+import click
 
-import typer
-
-from graphtape.cli.options import RUN_HELP, JsonOption
+from graphtape.cli.options import RUN_HELP, json_option
 
 
-def diff(
-    a: Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)],
-    b: Annotated[str, typer.Argument(metavar="RUN", help="The run to compare it with.")],
-    json: JsonOption = False,
-) -> None:
+@click.command(epilog=RUN_HELP)
+@click.argument("a", metavar="RUN")
+@click.argument("b", metavar="RUN")
+@json_option
+def diff(a: str, b: str, json: bool) -> None:
     """Show where two runs part ways. Exits with 3 if they differ."""
     from graphtape.analysis.run_diff import diff_runs
     from graphtape.cli.render.diff_page import diff_page
@@ -22,4 +20,4 @@ def diff(
         print_json(found)
     else:
         print_lines(diff_page(found))
-    raise typer.Exit(0 if found["same"] else 3)
+    raise SystemExit(0 if found["same"] else 3)

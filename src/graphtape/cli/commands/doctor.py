@@ -1,13 +1,9 @@
-from typing import Annotated
-
-import typer
+import click
 
 
-def doctor(
-    rebuild: Annotated[
-        bool, typer.Option("--rebuild", help="Make the local store's derived tables again.")
-    ] = False,
-) -> None:
+@click.command()
+@click.option("--rebuild", is_flag=True, help="Make the local store's derived tables again.")
+def doctor(rebuild: bool) -> None:
     """Find out why nothing is recorded."""
     import os
 
@@ -26,4 +22,4 @@ def doctor(
     checks = [*run_checks(), *check_server(server, settings.directory())]
     print_lines([marks[verdict], (message, "")] for verdict, message in checks)
     if any(verdict == "problem" for verdict, _ in checks):
-        raise typer.Exit(1)
+        raise SystemExit(1)

@@ -1,40 +1,33 @@
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from graphtape.cli.options import RunArgument
+from graphtape.cli.options import RUN_HELP
 from graphtape.errors import UsageError
 
 
+@click.command(epilog=RUN_HELP)
+@click.argument("run")
+@click.option(
+    "--format",
+    "-f",
+    metavar="FORMAT",
+    help="tape, html, otlp, events or agenttrace. Default: by FILE's suffix.",
+)
+@click.option(
+    "--output", "-o", type=Path, metavar="FILE", help="Default: named after the run. - is stdout."
+)
+@click.option(
+    "--endpoint", metavar="URL", help="Send it as OTLP/HTTP here, instead of writing a file."
+)
+@click.option(
+    "--header", multiple=True, metavar="NAME=VALUE", help="For the endpoint. May be repeated."
+)
 def export(
-    run: RunArgument,
-    format: Annotated[
-        str | None,
-        typer.Option(
-            "--format",
-            "-f",
-            metavar="FORMAT",
-            help="tape, html, otlp, events or agenttrace. Default: by FILE's suffix.",
-        ),
-    ] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="Default: named after the run. - is stdout."
-        ),
-    ] = None,
-    endpoint: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="Send it as OTLP/HTTP here, instead of writing a file."),
-    ] = None,
-    header: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="For the endpoint. May be repeated."),
-    ] = None,
+    run: str, format: str | None, output: Path | None, endpoint: str | None, header: tuple[str, ...]
 ) -> None:
-    """Write one run to a file, or send it to an OpenTelemetry endpoint."""
+    """Write one run to a file, or send it to an OTLP endpoint."""
     from graphtape.cli.render.terminal import say
     from graphtape.formats.files import exporter_for, write_file
     from graphtape.store.reading import open_store
@@ -42,7 +35,7 @@ def export(
     if endpoint is not None:
         if output is not None or format not in (None, "otlp"):
             raise UsageError("--endpoint sends OTLP, and takes no --output or other --format")
-        _send(run, endpoint, header or [])
+        _send(run, endpoint, list(header))
         return
     if header:
         raise UsageError("--header needs --endpoint")

@@ -1,45 +1,47 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
 
-import typer
+import click
 
+from graphtape.cli.options import Decorator, count_option
 from graphtape.errors import GraphtapeError, UsageError
 
 
-def _count(what: str, least: int = 0) -> Any:
-    return typer.Option(min=least, metavar="N", help=what)
+def _count(name: str, default: int, what: str, least: int = 0) -> Decorator:
+    return count_option(name, least, default=default, show_default=True, help=what)
 
 
+@click.command()
+@click.argument("repository", metavar="OWNER/REPO")
+@click.argument("question", required=False)
+@click.option(
+    "--token",
+    metavar="T",
+    help="For private repositories, and a higher rate limit. Default: $GITHUB_TOKEN.",
+)
+@_count("--prs", 25, "Recent pull requests to fetch.")
+@_count("--issues", 25, "Recent issues to fetch.")
+@_count("--commits", 25, "Recent commits to fetch.")
+@_count("--top", 10, "Documents that the retrieval keeps.", least=1)
+@click.option(
+    "--out", type=Path, metavar="DIR", help="Also write agent_trace.json and run.html there."
+)
 def github(
-    repository: Annotated[
-        str, typer.Argument(metavar="OWNER/REPO", help="A repository's name, or its address.")
-    ],
-    question: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="QUESTION",
-            help="Default: What changed recently in OWNER/REPO, and who drove it?",
-        ),
-    ] = None,
-    token: Annotated[
-        str | None,
-        typer.Option(
-            metavar="T",
-            help="For private repositories, and a higher rate limit. Default: $GITHUB_TOKEN.",
-        ),
-    ] = None,
-    prs: Annotated[int, _count("Recent pull requests to fetch.")] = 25,
-    issues: Annotated[int, _count("Recent issues to fetch.")] = 25,
-    commits: Annotated[int, _count("Recent commits to fetch.")] = 25,
-    top: Annotated[int, _count("Documents that the retrieval keeps.", least=1)] = 10,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Also write agent_trace.json and run.html there."),
-    ] = None,
+    repository: str,
+    question: str | None,
+    token: str | None,
+    prs: int,
+    issues: int,
+    commits: int,
+    top: int,
+    out: Path | None,
 ) -> None:
-    """Ask who did what in a GitHub repository, and record the retrieval."""
+    """Ask who did what in a GitHub repository, as a recorded run.
+
+    OWNER/REPO may also be its address. The default QUESTION is: What changed recently in
+    OWNER/REPO, and who drove it?
+    """
     from graphtape.cli.render.terminal import print_lines, say
     from graphtape.github.client import DEFAULT_API_URL, Client
     from graphtape.github.repository import parse_repository

@@ -1,22 +1,19 @@
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 
-def import_files(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Files, or folders of them.")
-    ],
-) -> None:
-    """Add the runs in files or folders to the store, and print their ids."""
+@click.command("import")
+@click.argument("files", nargs=-1, required=True, type=Path, metavar="PATH...")
+def import_files(files: tuple[Path, ...]) -> None:
+    """Add the runs in files or folders to the store. Prints their ids."""
     from graphtape.cli.render.figures import counted
     from graphtape.cli.render.terminal import say
     from graphtape.formats import files as formats
     from graphtape.store.reading import open_store
 
     skipped: list[Path] = []
-    imported = formats.import_files(open_store(), files, skipped.append)
+    imported = formats.import_files(open_store(), list(files), skipped.append)
     for run_id in dict.fromkeys(run.id for run in imported):
         print(run_id)
     added = sum(run.added for run in imported)

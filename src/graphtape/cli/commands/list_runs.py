@@ -1,14 +1,19 @@
 from typing import TYPE_CHECKING
 
+import click
+
 from graphtape.cli.filter_options import takes_filters
-from graphtape.cli.options import JsonOption, LimitOption
+from graphtape.cli.options import json_option, limit_option
 
 if TYPE_CHECKING:
     from graphtape.store.filters import Filters
 
 
+@click.command("list")
+@limit_option
+@json_option
 @takes_filters()
-def list_runs(filters: "Filters", limit: LimitOption = None, json: JsonOption = False) -> None:
+def list_runs(filters: "Filters", limit: int | None, json: bool) -> None:
     """List runs, newest first."""
     from graphtape.cli.render.tables import run_table
     from graphtape.cli.render.terminal import print_json, print_lines

@@ -1,15 +1,11 @@
-from typing import Annotated
-
-import typer
+import click
 
 from graphtape.errors import UsageError
 
 
-def push(
-    delete: Annotated[
-        bool, typer.Option("--delete", help="Erase the local runs once the server has them.")
-    ] = False,
-) -> None:
+@click.command()
+@click.option("--delete", is_flag=True, help="Erase the local runs once the server has them.")
+def push(delete: bool) -> None:
     """Send the local store to the server that GRAPHTAPE_URL names. It is safe to repeat."""
     from graphtape.cli.pushing import push_outbox, push_store
     from graphtape.cli.render.figures import counted
@@ -36,4 +32,4 @@ def push(
     for problem in problems:
         say(problem)
     if pushed.refused or problems:
-        raise typer.Exit(1)
+        raise SystemExit(1)

@@ -4,30 +4,26 @@ import tempfile
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from graphtape.errors import GraphtapeError
 
 
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("arguments", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.option("--no-content", is_flag=True, help="Keep structure, times and counts, but no text.")
+@click.option("--session", metavar="ID", help="Put every run in this session.")
+@click.option("--environment", metavar="NAME", help="A label such as `production`.")
 def record(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
-    no_content: Annotated[
-        bool, typer.Option("--no-content", help="Keep structure, times and counts, but no text.")
-    ] = False,
-    session: Annotated[
-        str | None, typer.Option(metavar="ID", help="Put every run in this session.")
-    ] = None,
-    environment: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A label such as `production`.")
-    ] = None,
+    arguments: tuple[str, ...], no_content: bool, session: str | None, environment: str | None
 ) -> None:
     """Run a command, and record every Python process under it."""
     from graphtape.cli.child import exit_like, run_child
     from graphtape.cli.recordings import new_recording, variables_for
     from graphtape.cli.render.terminal import say
 
+    command = list(arguments)
     this = new_recording(command, os.getcwd(), session, no_content)
     with tempfile.TemporaryDirectory(prefix="graphtape-", ignore_cleanup_errors=True) as folder:
         variables = variables_for(this, folder)
@@ -37,7 +33,7 @@ def record(
             code = run_child(command, variables)
         except OSError as error:
             say(f"can't run {command[0]}: {error.strerror}")
-            raise typer.Exit(127 if isinstance(error, FileNotFoundError) else 126) from None
+            raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
         try:
             say(_what_happened(this.id, Path(folder), command[0]))
         except KeyboardInterrupt:

@@ -1,8 +1,8 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from graphtape.cli.options import RunArgument
+from graphtape.cli.options import RUN_HELP
 from graphtape.errors import UsageError
 
 if TYPE_CHECKING:
@@ -12,32 +12,30 @@ if TYPE_CHECKING:
 DIVERGED = 3
 
 
+@click.command(epilog=RUN_HELP)
+@click.argument("run")
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@click.option("--from", "fork", metavar="NODE", help="Run live from here. NODE@2 is a later visit.")
+@click.option(
+    "--model", multiple=True, metavar="M", help="The model for the live part, or provider:model."
+)
+@click.option("--verify", metavar="CMD", help="A shell command that judges each attempt.")
+@click.option("--live", multiple=True, metavar="TOOL", help="Run this tool for real.")
+@click.option(
+    "--allow-host", multiple=True, metavar="HOST[:PORT]", help="Let connections to it through."
+)
+@click.option("--graph", metavar="FILE:NAME", help="Call this graph with the recorded input.")
 def replay(
-    run: RunArgument,
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]")] = None,
-    fork: Annotated[
-        str | None,
-        typer.Option("--from", metavar="NODE", help="Run live from here. NODE@2 is a later visit."),
-    ] = None,
-    model: Annotated[
-        list[str] | None,
-        typer.Option(metavar="M", help="The model for the live part, or provider:model."),
-    ] = None,
-    verify: Annotated[
-        str | None, typer.Option(metavar="CMD", help="A shell command that judges each attempt.")
-    ] = None,
-    live: Annotated[
-        list[str] | None, typer.Option(metavar="TOOL", help="Run this tool for real.")
-    ] = None,
-    allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="HOST[:PORT]", help="Let connections to it through.")
-    ] = None,
-    graph: Annotated[
-        str | None,
-        typer.Option(metavar="FILE:NAME", help="Call this graph with the recorded input."),
-    ] = None,
+    run: str,
+    command: tuple[str, ...],
+    fork: str | None,
+    model: tuple[str, ...],
+    verify: str | None,
+    live: tuple[str, ...],
+    allow_host: tuple[str, ...],
+    graph: str | None,
 ) -> None:
-    """Run a recorded program again, offline, with its calls answered from the recording."""
+    """Run a recorded program again, offline. Its calls are answered from the recording."""
     from graphtape.cli import rerun
     from graphtape.cli.child import exit_like
     from graphtape.cli.render.attempts import Attempt, attempts_table
@@ -52,7 +50,7 @@ def replay(
     Plan(required=[chosen.id], target=chosen.id).check_content(Source(plain_tape(store, chosen)))
     if verify is not None and not verify.strip():
         raise UsageError("--verify needs a command")
-    program = rerun.program_for(store, chosen, command or [], graph)
+    program = rerun.program_for(store, chosen, list(command), graph)
     tape = plain_tape(store, *program.offered)
     source = Source(tape)
     attempts = []
@@ -63,8 +61,8 @@ def replay(
             target=chosen.id,
             fork=fork,
             model=each,
-            live=live or [],
-            allow_hosts=allow_host or [],
+            live=list(live),
+            allow_hosts=list(allow_host),
         )
         plan.check(source)
         outcome = rerun.rerun(store, program, tape, source, plan)
@@ -74,10 +72,10 @@ def replay(
             exit_like(outcome.code)
         attempts.append(Attempt(each, _verdict(outcome, made, verify, each), outcome, made))
     if len(attempts) == 1 and verify is None:
-        raise typer.Exit(DIVERGED if outcome.report.diverged else outcome.code)
+        raise SystemExit(DIVERGED if outcome.report.diverged else outcome.code)
     print_lines(attempts_table(attempts))
     verdicts = {attempt.verdict for attempt in attempts}
-    raise typer.Exit(DIVERGED if "diverged" in verdicts else 0 if verdicts & {"pass", "ok"} else 1)
+    raise SystemExit(DIVERGED if "diverged" in verdicts else 0 if verdicts & {"pass", "ok"} else 1)
 
 
 def _tell(outcome: "Outcome", recorded: "Run", made: "Run | None", fork: str | None) -> None:

@@ -1,9 +1,9 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from graphtape.cli.filter_options import takes_filters
-from graphtape.cli.options import JsonOption
+from graphtape.cli.options import count_option, json_option
 
 if TYPE_CHECKING:
     from graphtape.store.filters import Filters
@@ -11,21 +11,16 @@ if TYPE_CHECKING:
 _SHOWN = 20
 
 
+@click.command()
+@click.argument("text", nargs=-1, required=True)
+@count_option("--limit", help=f"At most this many. Default: {_SHOWN}.")
+@json_option
 @takes_filters(without=("search",))
-def search(
-    filters: "Filters",
-    text: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="TEXT...", help="Words that a run must all have, or '\"a phrase\"'."
-        ),
-    ],
-    limit: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help=f"At most this many. Default: {_SHOWN}.")
-    ] = None,
-    json: JsonOption = False,
-) -> None:
-    """Find text in messages, tool calls, documents and errors."""
+def search(filters: "Filters", text: tuple[str, ...], limit: int | None, json: bool) -> None:
+    """Find text in messages, tool calls, documents and errors.
+
+    TEXT is words that a run must all have, or '"a phrase"'.
+    """
     from graphtape.cli.render.hits import hit_lines
     from graphtape.cli.render.terminal import print_json, print_lines
     from graphtape.cli.replies import Page, say_none

@@ -1,35 +1,40 @@
-from typing import Annotated
+import click
 
-import typer
-
+from graphtape.cli.options import count_option
 from graphtape.errors import UsageError
 
 _SHORT_TOKEN = 16
 
 
-def serve(
-    store: Annotated[
-        str | None,
-        typer.Option(
-            metavar="URL",
-            envvar="GRAPHTAPE_STORE",
-            help="A directory for SQLite, or clickhouse://... Default: GRAPHTAPE_DIR.",
-        ),
-    ] = None,
-    host: Annotated[
-        str, typer.Option(metavar="H", help="0.0.0.0 lets other machines connect.")
-    ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N")] = 4680,
-    keep: Annotated[
-        str | None,
-        typer.Option(
-            metavar="AGE", envvar="GRAPHTAPE_KEEP", help="Delete runs older than this, such as 30d."
-        ),
-    ] = None,
-    max_uploads: Annotated[
-        int, typer.Option(min=1, metavar="N", help="At once. Other senders are told to wait.")
-    ] = 64,
-) -> None:
+@click.command()
+@click.option(
+    "--store",
+    metavar="URL",
+    envvar="GRAPHTAPE_STORE",
+    help="A directory for SQLite, or clickhouse://... Default: GRAPHTAPE_DIR.",
+)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    metavar="H",
+    help="0.0.0.0 lets other machines connect.",
+)
+@count_option("--port", 0, 65535, default=4680, show_default=True)
+@click.option(
+    "--keep",
+    metavar="AGE",
+    envvar="GRAPHTAPE_KEEP",
+    help="Delete runs older than this, such as 30d.",
+)
+@count_option(
+    "--max-uploads",
+    1,
+    default=64,
+    show_default=True,
+    help="At once. Other senders are told to wait.",
+)
+def serve(store: str | None, host: str, port: int, keep: str | None, max_uploads: int) -> None:
     """Run a team server. It needs GRAPHTAPE_TOKEN."""
     from graphtape.cli.render.terminal import say
     from graphtape.server import serving

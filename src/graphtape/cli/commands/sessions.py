@@ -1,16 +1,14 @@
-from typing import Annotated
+import click
 
-import typer
-
-from graphtape.cli.options import JsonOption, LimitOption
+from graphtape.cli.options import json_option, limit_option
 
 
-def sessions(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Show this one's runs.")] = None,
-    limit: LimitOption = None,
-    json: JsonOption = False,
-) -> None:
-    """List sessions, or show one."""
+@click.command()
+@click.argument("id", required=False)
+@limit_option
+@json_option
+def sessions(id: str | None, limit: int | None, json: bool) -> None:
+    """List sessions, or show one with its runs."""
     from graphtape.cli.render.tables import run_table, session_table
     from graphtape.cli.render.terminal import print_json, print_lines, say
     from graphtape.cli.replies import Page

@@ -1,7 +1,12 @@
-from graphtape.cli.options import JsonOption, RunArgument
+import click
+
+from graphtape.cli.options import RUN_HELP, json_option
 
 
-def show(run: RunArgument, json: JsonOption = False) -> None:
+@click.command(epilog=RUN_HELP)
+@click.argument("run")
+@json_option
+def show(run: str, json: bool) -> None:
     """Show one run, superstep by superstep."""
     from graphtape.cli.render.run_page import run_page
     from graphtape.cli.render.terminal import print_json, print_lines

@@ -1,29 +1,25 @@
 import sys
-from typing import Annotated
 
-import typer
+import click
 
-from graphtape.cli.options import JsonOption
+from graphtape.cli.options import count_option, json_option
 from graphtape.errors import UsageError
 
 _SHOWN = 200
 
 
-def sql(
-    query: Annotated[str, typer.Argument(metavar="QUERY", help="A SELECT, or - to read stdin.")],
-    limit: Annotated[
-        int | None,
-        typer.Option(min=0, metavar="N", help=f"At most this many rows. A table shows {_SHOWN}."),
-    ] = None,
-    timeout: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="The time limit. Default: 10.")
-    ] = None,
-    csv: Annotated[
-        bool, typer.Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")
-    ] = False,
-    json: JsonOption = False,
-) -> None:
-    """Query the views runs, spans and documents. Read-only."""
+# A query may begin with a `--` comment, which is no option.
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("query")
+@count_option("--limit", help=f"At most this many rows. A table shows {_SHOWN}.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="The time limit. Default: 10.")
+@click.option("--csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
+@json_option
+def sql(query: str, limit: int | None, timeout: float | None, csv: bool, json: bool) -> None:
+    """Query the views runs, spans and documents. Read-only.
+
+    QUERY is a SELECT, or - to read one from stdin.
+    """
     from graphtape.cli.render.result_table import result_lines
     from graphtape.cli.render.terminal import print_json, print_lines, say
     from graphtape.cli.replies import Page

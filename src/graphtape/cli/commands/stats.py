@@ -1,9 +1,9 @@
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from graphtape.cli.filter_options import takes_filters
-from graphtape.cli.options import JsonOption
+from graphtape.cli.options import json_option
 from graphtape.errors import UsageError
 
 if TYPE_CHECKING:
@@ -14,17 +14,12 @@ _GROUPINGS = ("agent", "environment", "node", "model", "tool", "retriever", "tim
 _AGENTS_SHOWN = 10
 
 
+@click.command()
+@click.option("--by", metavar="WHAT", help=f"{', '.join(_GROUPINGS)}.")
+@click.option("--graph", is_flag=True, help="An agent's graph, with the traffic on its edges.")
+@json_option
 @takes_filters()
-def stats(
-    filters: "Filters",
-    by: Annotated[
-        str | None, typer.Option(metavar="WHAT", help=f"{', '.join(_GROUPINGS)}.")
-    ] = None,
-    graph: Annotated[
-        bool, typer.Option("--graph", help="An agent's graph, with the traffic on its edges.")
-    ] = False,
-    json: JsonOption = False,
-) -> None:
+def stats(filters: "Filters", by: str | None, graph: bool, json: bool) -> None:
     """Sum up runs: errors, latency, tokens and cost."""
     from graphtape.cli.render import stats_page
     from graphtape.cli.render.graph_page import graph_lines

@@ -1,27 +1,23 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
+
+from graphtape.cli.options import RUN_HELP, count_option
 
 if TYPE_CHECKING:
     from graphtape.store.store import Store
 
-PortOption = Annotated[
-    int | None,
-    typer.Option(min=0, max=65535, metavar="N", help="Default: 4680, or the next that is free."),
-]
-NoOpenOption = Annotated[bool, typer.Option("--no-open", help="Don't open a browser.")]
+port_option = count_option("--port", 0, 65535, help="Default: 4680, or the next that is free.")
+no_open_option = click.option("--no-open", is_flag=True, help="Don't open a browser.")
 
 
-def view(
-    target: Annotated[
-        str | None,
-        typer.Argument(metavar="RUN | FILE", help="A run to open, or an exported file."),
-    ] = None,
-    port: PortOption = None,
-    no_open: NoOpenOption = False,
-) -> None:
-    """Open the viewer in a browser."""
+@click.command(epilog=RUN_HELP)
+@click.argument("target", required=False, metavar="[RUN | FILE]")
+@port_option
+@no_open_option
+def view(target: str | None, port: int | None, no_open: bool) -> None:
+    """Open the viewer, on all runs, one run or an exported file."""
     from tempfile import TemporaryDirectory
 
     from graphtape.record.settings import settings

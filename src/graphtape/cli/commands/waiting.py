@@ -1,14 +1,19 @@
 from typing import TYPE_CHECKING
 
+import click
+
 from graphtape.cli.filter_options import takes_filters
-from graphtape.cli.options import JsonOption, LimitOption
+from graphtape.cli.options import json_option, limit_option
 
 if TYPE_CHECKING:
     from graphtape.store.filters import Filters
 
 
+@click.command()
+@limit_option
+@json_option
 @takes_filters(without=("status",))
-def waiting(filters: "Filters", limit: LimitOption = None, json: JsonOption = False) -> None:
+def waiting(filters: "Filters", limit: int | None, json: bool) -> None:
     """List the pauses that nobody has answered, oldest first."""
     from graphtape.cli.render.tables import pause_table
     from graphtape.cli.render.terminal import print_json, print_lines

@@ -61,7 +61,7 @@ def progress_shown() -> Iterator[None]:
     try:
         yield
     except SystemExit as exit:
-        # This is what Typer makes of Ctrl+C.
+        # Ctrl+C.
         if exit.code == 130 and progress.job:
             progress.clear()
             say(f"stopped {progress.job}. Nothing is lost: the next command carries on")

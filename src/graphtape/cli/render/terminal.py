@@ -8,8 +8,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from rich.cells import cell_len, chop_cells, set_cell_size
-
 Part = tuple[str, str]
 """Text, and the name of its style."""
 Line = Sequence[Part]
@@ -20,6 +18,8 @@ _STYLES = {
 }  # fmt: skip
 # Control characters, marks that reorder a line, and lone surrogates.
 _ACTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Latin text and graphtape's own glyphs, which need none of wcwidth's slowly loaded tables.
+_ONE_CELL_EACH = re.compile(r"[ -~\xae-\u02ff\u2010-\u2027\u2190-\u22ff\u2500-\u25cf›‼✓✗]*")
 _PIPED_WIDTH = 160
 
 
@@ -32,13 +32,33 @@ def width() -> int:
 
 
 def cells(text: str) -> int:
-    return cell_len(inert(text))
+    text = inert(text)
+    if _ONE_CELL_EACH.fullmatch(text):
+        return len(text)
+    from wcwidth import wcswidth
+
+    return wcswidth(text)
+
+
+def _start(text: str, room: int) -> str:
+    """As much of inert text as fits into `room` columns, without splitting a character."""
+    if _ONE_CELL_EACH.fullmatch(text, 0, room + 1):
+        return text[:room]
+    from wcwidth import iter_graphemes
+
+    end = 0
+    for character in iter_graphemes(text):
+        room -= cells(character)
+        if room < 0:
+            break
+        end += len(character)
+    return text[:end]
 
 
 def fit(text: str, room: int) -> str:
     """Shortens text to `room` columns."""
     text = inert(text)
-    return text if cell_len(text) <= room else set_cell_size(text, max(room - 1, 0)).rstrip() + "…"
+    return text if _start(text, room) == text else _start(text, max(room - 1, 0)).rstrip() + "…"
 
 
 def fitted(parts: Line) -> Line:
@@ -55,8 +75,12 @@ def wrapped(text: str, room: int) -> list[str]:
     """Breaks text into lines of `room` columns, between words where it can."""
     lines = [""]
     for word in inert(text).split(" "):
-        for piece in chop_cells(word, room):
-            if lines[-1] and cell_len(f"{lines[-1]} {piece}") > room:
+        done = 0
+        while done < len(word):
+            # A column seldom holds more than a few code points.
+            piece = _start(word[done : done + 16 * room], room) or word[done]
+            done += len(piece)
+            if lines[-1] and cells(f"{lines[-1]} {piece}") > room:
                 lines.append("")
             lines[-1] = f"{lines[-1]} {piece}".lstrip()
     return lines
