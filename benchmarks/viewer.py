@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+import seeding
 from langgraph.checkpoint.memory import InMemorySaver
 
 import graphtape
@@ -19,6 +20,12 @@ from support.viewers import viewing
 
 ROUNDS = 5
 SIZE = {"width": 1440, "height": 900}
+MANY_RUNS = {
+    "search": (f"/?search={seeding.COMMON_WORD}", ".match"),
+    "dashboard": ("/dashboard", "tbody tr"),
+    "graph": ("/graph?agent=support", ".totalled"),
+    "errors": ("/errors", ".trend"),
+}
 
 APPEARED = """selector => new Promise((resolve) => {
   const look = () => document.querySelector(selector)
@@ -138,6 +145,21 @@ def live(page):
     report("Its process is killed, to drawn as crashed", delays["crashed"], "ms")
 
 
+def many_runs(page):
+    directory = Path("many").absolute()
+    seeding.Copier().write_tapes(directory, 100_000)
+    store = {"GRAPHTAPE_DIR": str(directory)}
+    cli("list", env=store).check_returncode()
+    with viewing(**store) as viewer:
+        page.goto(viewer.url)
+        for name, (path, ready) in MANY_RUNS.items():
+            times = []
+            for _ in range(ROUNDS):
+                page.goto(viewer.origin + path, wait_until="commit")
+                times.append(page.evaluate(APPEARED, ready)["sinceNavigation"])
+            report(f"100,000 spans: {name} drawn", times, "ms")
+
+
 def main():
     pages = record()
     with chromium() as browser:
@@ -146,6 +168,7 @@ def main():
         for name, details in pages.items():
             open_big(page, name, *details)
         live(page)
+        many_runs(page)
 
 
 if __name__ == "__main__":

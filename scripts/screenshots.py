@@ -5,18 +5,21 @@ make screenshot FOLDER=/tmp/pages
 """
 
 import os
+import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import graphtape
 from graphtape.demo.conversations import record_conversations
 from support import awkward, retrieval_runs
 from support.browsers import chromium
-from support.processes import record
+from support.processes import cli, record
 from support.viewers import viewing
 
-IMAGES = Path(__file__).absolute().parent.parent / "docs" / "images"
+ROOT = Path(__file__).absolute().parent.parent
+IMAGES = ROOT / "docs" / "images"
 
 
 def demo_pages():
@@ -36,7 +39,25 @@ def demo_pages():
         "session": f"/sessions/{paused.session_id}",
         "sessions": "/sessions",
         "runs": "/",
+        "finding": f"/runs/{runs[0].id}?evidence=1",
+        "diff": f"/diff?a={failed.id}&b={paused.id}",
+        "search": "/?search=refund",
+        "graph": "/graph",
+        "waiting": "/waiting",
+        "sql": "/sql?q=SELECT+id,+status,+question+FROM+runs",
     }
+
+
+@contextmanager
+def viewing_a_month():
+    """The benchmarks' generated runs, in a store of their own."""
+    store = {"GRAPHTAPE_DIR": os.path.abspath("month")}
+    seed = "import seeding, sys; seeding.Copier().write_tapes(seeding.Path(sys.argv[1]), 30_000)"
+    command = [sys.executable, "-c", seed, *store.values()]
+    subprocess.run(command, cwd=ROOT / "benchmarks", check=True)
+    cli("list", env=store).check_returncode()
+    with viewing(**store) as viewer:
+        yield viewer
 
 
 def awkward_pages():
@@ -80,20 +101,28 @@ def shoot(browser, viewer, shots, theme, width, scale=1):
 
 
 def main(folder):
-    with viewing() as viewer, chromium() as browser:
+    with viewing() as viewer, viewing_a_month() as month, chromium() as browser:
         if folder is None:
             pages = demo_pages()
             shots = [
                 (pages["step"], IMAGES / "viewer.png"),
                 (pages["retrieval"], IMAGES / "retrieval.png"),
+                (pages["graph"], IMAGES / "graph.png"),
             ]
             shoot(browser, viewer, shots, "light", 1440, scale=2)
+            shoot(
+                browser, month, [("/dashboard", IMAGES / "dashboard.png")], "light", 1440, scale=2
+            )
             return
         shoot(browser, viewer, [("/", folder / "empty.png")], "light", 1100)
         pages = demo_pages() | awkward_pages() | {"crashed": crashed_page()}
         for theme, width in (("light", 1440), ("dark", 1100)):
             shots = [(address, folder / f"{name}-{theme}.png") for name, address in pages.items()]
             shoot(browser, viewer, shots, theme, width)
+            shots = [
+                (f"/{name}", folder / f"{name}-{theme}.png") for name in ("dashboard", "errors")
+            ]
+            shoot(browser, month, shots, theme, width)
 
 
 if __name__ == "__main__":

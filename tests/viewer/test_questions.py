@@ -34,6 +34,7 @@ def test_a_hit_is_highlighted_obeys_the_filters_and_opens_at_its_span(page, expe
     expect(selected_row(page)).to_contain_text("issue_refund")
 
 
+@pytest.mark.slow
 def test_filters_are_kept_from_page_to_page_and_past_a_run(page, expect, visit, demo_viewer):
     filters = "agent=support&metadata=a%3D1&metadata=b%3D2"
     visit("/?agent=support")
@@ -52,6 +53,9 @@ def test_filters_are_kept_from_page_to_page_and_past_a_run(page, expect, visit, 
     expect(inspector(page)).to_be_visible()
     page.keyboard.press("[")
     expect(page).to_have_url(f"{demo_viewer.origin}/sql?since=1h")
+
+    visit("/sessions?tool=issue_refund")
+    expect(listed(page)).to_have_text([re.compile("boots")])
 
     visit("/dashboard?min_cost_usd=dear")
     expect(page.get_by_text("min_cost_usd must be a number")).to_be_visible()
@@ -84,6 +88,7 @@ def test_the_dashboards_figures_and_bars_lead_to_their_runs(page, expect, visit)
     expect(listed(page)).to_have_text([re.compile("stove")])
 
 
+@pytest.mark.slow
 def test_an_agents_graph_leads_to_the_runs_of_a_node_or_an_edge(page, expect, visit):
     visit("/graph")
     search = page.get_by_role("group", name="research/search")
@@ -98,6 +103,7 @@ def test_an_agents_graph_leads_to_the_runs_of_a_node_or_an_edge(page, expect, vi
     expect(listed(page)).to_have_text([re.compile("that was quick")])
 
 
+@pytest.mark.slow
 def test_errors_and_pauses_open_at_their_span(page, expect, visit):
     visit("/errors")
     group = page.get_by_role("article", name="KeyError in track_parcel")
@@ -116,6 +122,7 @@ def test_errors_and_pauses_open_at_their_span(page, expect, visit):
     expect(selected_row(page)).to_contain_text("approval")
 
 
+@pytest.mark.slow
 def test_findings_are_marked_filtered_and_show_their_evidence(page, expect, visit):
     visit("/")
     page.get_by_role("button", name="With findings").click()
@@ -159,6 +166,7 @@ def test_sql_runs_its_examples_links_runs_and_says_what_is_wrong(page, expect, v
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])
+@pytest.mark.slow
 def test_every_page_is_readable_and_fits_in_720_pixels(page, visit, theme):
     page.emulate_media(color_scheme=theme)
     page.set_viewport_size({"width": 720, "height": 800})

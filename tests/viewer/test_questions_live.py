@@ -68,6 +68,7 @@ def test_recorded_text_stays_text_on_every_page_and_in_every_link(
     expect(selected_row(page).get_by_label("Found: Tool error")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_the_dashboard_fills_by_itself_and_says_how_to_give_a_price(
     page, expect, instrumented, directory, viewer
 ):

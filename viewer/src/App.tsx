@@ -22,7 +22,7 @@ import { TopBar } from "./ui/TopBar";
 
 const PAGES: { section: string; name: string; Page: ComponentType; unfiltered?: true }[] = [
   { section: "", name: "Runs", Page: RunsPage },
-  { section: "sessions", name: "Sessions", Page: SessionsPage, unfiltered: true },
+  { section: "sessions", name: "Sessions", Page: SessionsPage },
   { section: "dashboard", name: "Dashboard", Page: DashboardPage },
   { section: "graph", name: "Graph", Page: AgentGraphPage },
   { section: "errors", name: "Errors", Page: ErrorsPage },

@@ -122,10 +122,10 @@ def diff(request: Request) -> Response:
 
 
 def sessions_page(request: Request) -> Response:
-    store = current_store(request)
+    store, filters = current_store(request), filters_of(request, "offset")
     offset = count_of(request, "offset") or 0
-    rows = [session_row(session) for session in store.sessions(_PAGE, offset)]
-    return reply({"offset": offset, "rows": rows, "total": store.count_sessions()})
+    rows = [session_row(session) for session in store.sessions(_PAGE, offset, filters)]
+    return reply({"offset": offset, "rows": rows, "total": store.count_sessions(filters)})
 
 
 def session(request: Request) -> Response:

@@ -16,6 +16,8 @@ from graphtape.formats.page import STATIC
 from graphtape.store.reading import open_store
 from support import awkward
 from support.graphs import State, builder_of, line, logs, thread
+from support.telemetry import keep
+from support.traced_graphs import reported, two_nodes
 
 pytestmark = pytest.mark.usefixtures("instrumented")
 
@@ -156,3 +158,15 @@ def test_a_long_conversation_sends_only_what_is_new_and_exports_in_linear_size()
     assert len(json.dumps(part("step", "1.320"))) < 6000
     assert len(part("unfolded", last_model)["sections"][0]["value"]["messages"]) == 321
     assert len(part("history", "1", "messages")) == 322
+
+
+@pytest.mark.slow
+def test_a_run_that_came_as_a_trace_offers_no_fork():
+    line(work=logs("a")).invoke({})
+    assert list(part("forks").values()) == [
+        f"graphtape replay {graphtape.load('last').id[:8]} --from work"
+    ]
+
+    keep(reported("OpenInference", two_nodes))
+    assert set(nodes()) >= {"a", "b"}
+    assert part("forks") == {}

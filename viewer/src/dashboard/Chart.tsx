@@ -17,6 +17,8 @@ export interface Plot {
   axis: (amount: number) => string;
   /** Whether the axis must keep to whole numbers. */
   whole?: true;
+  /** Larger units in which the axis is round once it reaches them, the largest first. */
+  units?: number[];
 }
 
 interface Props {
@@ -51,7 +53,8 @@ export function Chart({ plot, buckets, width, pathOf, pointed, onPoint }: Props)
     ),
     0,
   );
-  const top = most ? ceiling(most, plot.whole) : 1;
+  const unit = plot.units?.find((each) => most > each) ?? 1;
+  const top = most ? unit * ceiling(most / unit, plot.whole || unit > 1) : 1;
   const height = (amount: number) => `${(100 * amount) / top}%`;
   const across = (at: number) => (100 * (at + 0.5)) / buckets.length;
   const starts = buckets.map((bucket) => Date.parse(bucket.since));

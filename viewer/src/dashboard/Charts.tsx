@@ -34,6 +34,7 @@ const PLOTS: (Plot & { pathOf?: (runs: Behind, bucket: Bucket) => string })[] = 
     shape: "lines",
     format: duration,
     axis: duration,
+    units: [3_600_000, 60_000],
     series: [
       { name: "p50", tone: "accent", of: (bucket) => bucket.latency_ms?.p50 },
       { name: "p95", tone: "teal", of: (bucket) => bucket.latency_ms?.p95 },

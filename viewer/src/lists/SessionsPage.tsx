@@ -1,11 +1,13 @@
 import { useState } from "react";
 import { useJson } from "../data/loading";
 import type { Page, SessionRow } from "../data/types";
-import { Link, sessionPath } from "../router";
+import { useFilters } from "../filters/filters";
+import { NoRuns } from "../filters/NoRuns";
+import { sessionPath, withQuery } from "../router";
 import { cost, count, duration, when } from "../ui/format";
 import { useTitle } from "../ui/hooks";
 import { StatusBadge } from "../ui/marks";
-import { Notice, Pending } from "../ui/Notice";
+import { Pending } from "../ui/Notice";
 import { type Column, Table } from "./Table";
 
 function figure(title: string, cell: (session: SessionRow) => string): Column<SessionRow> {
@@ -28,22 +30,15 @@ const COLUMNS: Column<SessionRow>[] = [
 export function SessionsPage() {
   useTitle("Sessions");
   const [offset, setOffset] = useState(0);
-  const { data, error } = useJson<Page<SessionRow>>(
-    `/api/viewer/sessions?offset=${offset}`,
-    "live",
-  );
+  const filters = useFilters();
+  const url = withQuery("/api/viewer/sessions", { offset: String(offset) }, filters);
+  const { data, error } = useJson<Page<SessionRow>>(url, "list");
   if (!data) return <Pending error={error} />;
-  if (!data.total) {
-    return (
-      <Notice title="No sessions yet">
-        <p>A session is the runs of one conversation or thread.</p>
-        <Link to="/">See how to record</Link>
-      </Notice>
-    );
-  }
+  if (!data.total) return <NoRuns title="No session has a run that matches" />;
   return (
     <main className="page">
       <Table
+        key={JSON.stringify(filters)}
         columns={COLUMNS}
         page={data}
         pathOf={({ id }) => sessionPath(id)}

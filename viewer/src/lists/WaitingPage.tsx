@@ -16,11 +16,13 @@ const AT_FIRST = 50;
 export function WaitingPage() {
   useTitle("Waiting");
   useRowKeys(".pause");
-  const { limit = String(AT_FIRST) } = useRoute().query;
+  const { limit = String(AT_FIRST), status = "paused" } = useRoute().query;
   const filters = useFilters();
   const url = withQuery("/api/waiting", { limit }, filters);
   const { data, error, stale } = useJson<{ total: number; pauses: Pause[] }>(url, "panel");
   if (!data) return <Pending error={error} />;
+  // The server ignores this filter here, since whatever waits is paused.
+  if (status !== "paused") return <NoRuns />;
   if (!data.total) {
     return (
       <NoRuns title="Nothing is waiting for a human">

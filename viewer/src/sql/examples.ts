@@ -12,18 +12,18 @@ LIMIT 20`,
   [
     "Cost by model",
     `SELECT model, count(*) AS calls, sum(input_tokens) AS input_tokens,
-       sum(output_tokens) AS output_tokens, sum(cost_usd) AS cost_usd
+       sum(output_tokens) AS output_tokens, sum(cost_usd) AS usd
 FROM spans
 WHERE kind = 'model'
 GROUP BY model
-ORDER BY sum(cost_usd) DESC NULLS LAST`,
+ORDER BY usd DESC NULLS LAST`,
   ],
   [
-    "Dearest sessions",
-    `SELECT session_id, count(*) AS runs, sum(cost_usd) AS cost_usd
+    "Costliest sessions",
+    `SELECT session_id, count(*) AS runs, sum(known_cost_usd) AS usd
 FROM runs
 GROUP BY session_id
-ORDER BY sum(cost_usd) DESC NULLS LAST
+ORDER BY usd DESC NULLS LAST
 LIMIT 20`,
   ],
   [
@@ -43,11 +43,12 @@ ORDER BY input_tokens DESC
 LIMIT 20`,
   ],
   [
-    "Documents retrieved but not used",
-    `SELECT label, count(*) AS retrieved, sum(CASE WHEN used THEN 1 ELSE 0 END) AS used
+    "Least used documents",
+    `SELECT coalesce(label, source, id) AS document, count(*) AS retrieved,
+       sum(CASE WHEN used THEN 1 ELSE 0 END) AS times_used
 FROM documents
-GROUP BY label
-ORDER BY 3, 2 DESC
+GROUP BY document
+ORDER BY times_used, retrieved DESC
 LIMIT 20`,
   ],
 ];

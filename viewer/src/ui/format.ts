@@ -50,22 +50,21 @@ export function when(iso: string): string {
 
 const DAY_MS = 86_400_000;
 
-/** The server cuts days in UTC. Shorter periods are shown in local time. */
-function periods(width: number, withDay: boolean) {
-  const day = { month: "short", day: "numeric" } as const;
-  const time = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } as const;
-  const year = width >= 14 * DAY_MS ? "numeric" : undefined;
-  const options =
-    width >= DAY_MS ? { ...day, year, timeZone: "UTC" } : { ...(withDay && day), ...time };
-  return new Intl.DateTimeFormat("en-US", options as Intl.DateTimeFormatOptions);
+const DAY = { month: "short", day: "numeric" } as const;
+const TIME = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } as const;
+const times = new Intl.DateTimeFormat("en-US", TIME);
+const moments = new Intl.DateTimeFormat("en-US", { ...DAY, ...TIME });
+// The server cuts days in UTC. Shorter periods are shown in local time.
+const days = new Intl.DateTimeFormat("en-US", { ...DAY, timeZone: "UTC" });
+const dates = new Intl.DateTimeFormat("en-US", { ...DAY, year: "numeric", timeZone: "UTC" });
+
+/** Where a period starts, on an axis that spans `extent`. */
+export function tick(start: number, width: number, extent: number): string {
+  if (width >= DAY_MS) return (extent > 300 * DAY_MS ? dates : days).format(start);
+  return (extent > DAY_MS ? moments : times).format(start);
 }
 
-/** Where a period starts, for an axis that spans `extent`. */
-export const tick = (start: number, width: number, extent: number) =>
-  periods(width, extent > DAY_MS).format(start);
-
 export function period(start: number, width: number): string {
-  const format = periods(width, true);
-  if (width < DAY_MS) return format.formatRange(start, start + width);
-  return `${format.formatRange(start, start + width - 1)} UTC`;
+  if (width < DAY_MS) return moments.formatRange(start, start + width);
+  return `${dates.formatRange(start, start + width - 1)} UTC`;
 }
