@@ -123,7 +123,7 @@ def rag() -> Workload:
             "generate": generate,
         },
     )
-    return lambda config: graph.invoke({"question": text(100)}, config)
+    return lambda config, question=None: graph.invoke({"question": question or text(100)}, config)
 
 
 def fan_out() -> Workload:
