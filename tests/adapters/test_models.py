@@ -128,6 +128,15 @@ def test_a_stream(with_usage):
     assert span["cost_usd"] == (pytest.approx(COST) if with_usage else None)
 
 
+def test_a_stream_that_is_left_early_counts_the_chunks_that_came():
+    stream = Scripted(replies=["a " * 50]).stream("hi")
+    for _ in range(7):
+        next(stream)
+    stream.close()
+
+    assert last()["spans"][0]["chunks"] == 7
+
+
 def test_a_stream_writes_no_event_per_token(directory):
     list(Scripted(replies=["a " * 5000]).stream("hi"))
 

@@ -87,6 +87,24 @@ def test_scanning_strings_together_misses_nothing_that_one_alone_shows(texts):
         assert not scrubber.all_clean(texts)
 
 
+def test_a_uuid_passes_for_an_id_only_while_nothing_says_that_it_is_a_secret(monkeypatch):
+    uuid = "3f2b8c1e-7a4d-4e9b-b6c5-0d1e2f3a4b5c"
+    assert Scrubber().all_clean([uuid, f"lc_run--{uuid}-0"])
+    assert not Scrubber().all_clean([uuid, f"Bearer {uuid}"])
+    assert not Scrubber([uuid[:8]]).all_clean([uuid])
+    monkeypatch.setenv("ACME_API_KEY", uuid)
+    assert not Scrubber().all_clean([uuid])
+
+
+@pytest.mark.parametrize(
+    "shape", [str, lambda s: [s], lambda s: {s: 1}, lambda s: {"a": [s]}, lambda s: [{"a": s}]]
+)
+def test_a_fact_is_scrubbed_however_often_it_is_seen(shape):
+    scrubber = Scrubber()
+    for name, kept in [("plain", "plain"), (KEYS[0], "[redacted]")] * 2:
+        assert scrubber.facts({"a": shape(name)}) == {"a": shape(kept)}
+
+
 def test_no_secret_reaches_the_disk_wherever_it_hides(instrumented, directory, monkeypatch):
     class Login(pydantic.BaseModel):
         user: str

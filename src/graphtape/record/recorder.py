@@ -7,6 +7,8 @@ from itertools import count
 from time import perf_counter_ns, time_ns
 from typing import Any, Protocol
 
+from msgspec import Struct
+
 from graphtape.model.events import Begin, End, Event, Facts, Kind, Note, Status
 from graphtape.record import failures, no_content
 from graphtape.record.output import Output, current_output, current_scrubber
@@ -57,6 +59,28 @@ class OpenRun:
         if claim.strength > self.claim.strength:
             self._join(claim)
 
+    def begin(
+        self,
+        parent: "OpenSpan | None",
+        kind: Kind,
+        name: str,
+        facts: Facts,
+        content: Live,
+        capture_content: bool,
+    ) -> "OpenSpan":
+        above = None
+        if parent is not None:
+            above, capture_content = parent.id, capture_content and parent.capture_content
+        span = OpenSpan(self, f"{_span_prefix}{next(self.numbers)}", parent, capture_content)
+        name = self.memory.scrubber.name(name)
+        if watcher is not None:
+            watcher.began(span, kind, name, facts, content)
+        begin = Begin(span.id, 0, facts, content, above, kind, name)
+        self.write(begin, capture_content)
+        span.started = begin.at
+        _open_spans[span] = None
+        return span
+
     def write(self, event: Event, capture_content: bool) -> None:
         """Sets the event's time, and replaces its facts and content with what is written."""
         output = self.output
@@ -68,7 +92,7 @@ class OpenRun:
         if not capture_content:
             event.facts = no_content.allowed_facts(event.facts)
             event.content = no_content.allowed_content(event.content)
-        if event.facts:
+        if event.facts and not memory.scrubber.is_familiar(event.facts):
             event.facts = memory.scrubber.facts(event.facts)
         if event.content:
             event.content = encode_content(event.content, memory)
@@ -93,38 +117,21 @@ class OpenRun:
         self.session = (session, self.memory)
 
 
-class OpenSpan:
-    __slots__ = ("capture_content", "id", "origins", "parent", "run", "started")
+class OpenSpan(Struct, eq=False):
+    """A Struct, whose constructor runs no Python. `open_run` and `child` make them."""
 
-    def __init__(
-        self,
-        run: OpenRun,
-        parent: "OpenSpan | None",
-        kind: Kind,
-        name: str,
-        facts: Facts,
-        content: Live,
-        capture_content: bool,
-    ) -> None:
-        self.run = run
-        self.id = f"{_span_prefix}{next(run.numbers)}"
-        self.parent = parent
-        self.origins: dict[failures.Identity, str] | None = None
-        """For each exception that left a span below, the span in which it began."""
-        self.capture_content = capture_content
-        name = run.memory.scrubber.name(name)
-        if watcher is not None:
-            watcher.began(self, kind, name, facts, content)
-        begin = Begin(self.id, 0, facts, content, parent.id if parent else None, kind, name)
-        run.write(begin, capture_content)
-        self.started = begin.at
-        _open_spans[self] = None
+    run: OpenRun
+    id: str
+    parent: "OpenSpan | None"
+    capture_content: bool
+    started: int = 0
+    origins: dict[failures.Identity, str] | None = None
+    """For each exception that left a span below, the span in which it began."""
 
     def child(
         self, kind: Kind, name: str, facts: Facts, content: Live, capture_content: bool = True
     ) -> "OpenSpan":
-        capture_content = capture_content and self.capture_content
-        return OpenSpan(self.run, self, kind, name, facts, content, capture_content)
+        return self.run.begin(self, kind, name, facts, content, capture_content)
 
     def note(self, kind: str, facts: Facts, content: Live) -> None:
         self.run.write(Note(self.id, 0, facts, content, kind), self.capture_content)
@@ -187,7 +194,7 @@ def open_run(
         facts["recording"] = recording.id
         content["command"] = {"command": recording.command, "directory": recording.directory}
     run = OpenRun(output, claim_session(metadata, recording))
-    return OpenSpan(run, None, kind, name, facts, content, capture_content)
+    return run.begin(None, kind, name, facts, content, capture_content)
 
 
 def _cancel_open_spans() -> None:

@@ -8,8 +8,13 @@ from graphtape.tape.snapshot import Snapshot
 
 # Content that tends to repeat the last of its kind, though in new objects. A superstep's state is
 # the next node's input, and often the last node's update as well.
-_STATES = frozenset({"state", "input", "output"})
-_SETTINGS = frozenset({"tools", "parameters"})
+_KINDS = {
+    "state": "state",
+    "input": "state",
+    "output": "state",
+    "tools": "tools",
+    "parameters": "parameters",
+}
 
 
 def encode_content(content: dict[str, Any], memory: Memory) -> dict[str, Any]:
@@ -19,9 +24,7 @@ def encode_content(content: dict[str, Any], memory: Memory) -> dict[str, Any]:
     """
     encoded, draft, latest = {}, None, memory.latest
     for key, value in content.items():
-        kind = (
-            key if key in _SETTINGS else "state" if type(value) is dict and key in _STATES else ""
-        )
+        kind = _KINDS.get(key, "") if type(value) is dict or key == "tools" else ""
         if kind in latest and unchanged(latest[kind][1], value):
             encoded[key] = latest[kind][0]
         else:
@@ -32,11 +35,15 @@ def encode_content(content: dict[str, Any], memory: Memory) -> dict[str, Any]:
                 latest = {**latest, kind: taken}
     if draft is None:
         return encoded
-    if not draft.unscrubbed or memory.scrubber.all_clean(draft.unscrubbed):
-        if draft.learned or draft.values:
-            memory.unwritten.update(draft.values)
-            memory.known.update(draft.learned)
-        memory.latest = latest
-        return encoded
-    snapshot = Snapshot(memory)
-    return {key: snapshot.take(value)[0] for key, value in content.items()}
+    if not memory.clean.issuperset(draft.unscrubbed):
+        unseen = set(draft.unscrubbed) - memory.clean
+        if not memory.scrubber.all_clean(unseen):
+            snapshot = Snapshot(memory)
+            return {key: snapshot.take(value)[0] for key, value in content.items()}
+        memory.clean |= unseen
+        memory.held += 200 * len(unseen)
+    if draft.learned or draft.values:
+        memory.unwritten |= draft.values
+        memory.known |= draft.learned
+    memory.latest = latest
+    return encoded

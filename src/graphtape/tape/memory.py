@@ -18,7 +18,7 @@ class Memory:
     every write carries all that is unwritten. So a race can repeat a value, but never lose one.
     """
 
-    __slots__ = ("held", "known", "latest", "scrubber", "unwritten", "written")
+    __slots__ = ("clean", "held", "known", "latest", "scrubber", "unwritten", "written")
 
     def __init__(self, scrubber: Scrubber, written: set[bytes]) -> None:
         self.scrubber = scrubber
@@ -29,6 +29,8 @@ class Memory:
         """Strings by value; the rest by identity, which is only a hint: the shadow decides."""
         self.latest: dict[str, tuple[object, object]] = {}
         """For some kinds of content, the last value as encoded, and its shadow."""
+        self.clean: set[str] = set()
+        """Strings that were scanned, and hold no secret."""
         self.held = 0
 
     def mark_written(self, values: dict[bytes, bytes]) -> None:
@@ -38,5 +40,6 @@ class Memory:
 
     def release(self) -> None:
         self.known.clear()
+        self.clean.clear()
         self.latest = {}
         self.held = 0

@@ -2,23 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Collection, Iterable, Mapping
+from itertools import filterfalse
 from typing import Any
 from urllib.parse import quote
 
 from xxhash import xxh32_hexdigest
 
 from graphtape.tape.secret_names import is_doubtful_name, is_secret_name, is_secret_variable
-from graphtape.tape.secret_text import REDACTED, redact_shapes
-from graphtape.tape.wire import pack
+from graphtape.tape.secret_text import REDACTED, is_generated_id, redact_shapes
 
 SHORTEST_SECRET = 6
 """Shorter values of environment variables, such as `1` or `false`, would match ordinary text."""
 
 _WORD_LENGTH = 12
 _REMEMBERED_NAMES = 20_000
-_INT, _STR, _LIST = frozenset({int}), frozenset({str}), frozenset({list})
+_TEXTLESS = frozenset({int, float, bool, type(None)})
 _ALSO_ORDINARY = ("token", "cookie", "cookies")
 _is_degree = re.compile(r"(?=.{2,6}\Z)(?:[A-Z][a-z]?\.?){2,}").fullmatch
 _SCHEMA_WORDS = frozenset(
@@ -34,7 +33,7 @@ class Scrubber:
         self.plain_keys: set[str] = set()
         """Keys known to be clean text that announces no secret."""
         self._names: dict[str, str] = {}
-        self._clean_facts: set[bytes | None] = set()
+        self._clean_names: set[str] = set()
         self.notice_environment()
 
     def notice_environment(self) -> None:
@@ -61,7 +60,7 @@ class Scrubber:
             text = pattern.sub(REDACTED, text)
         return text
 
-    def all_clean(self, texts: list[str]) -> bool:
+    def all_clean(self, texts: Collection[str]) -> bool:
         """Whether these can be written as they are."""
         self.notice_environment()
         together = "\n".join(texts)
@@ -70,10 +69,17 @@ class Scrubber:
                 together.encode()
         except UnicodeEncodeError:
             return False
+        for value in self._values:
+            if value in together and _without(value, together) != together:
+                return False
         # A user's pattern may be anchored, and then must see each string alone.
-        if self._patterns and any(p.search(text) for p in self._patterns for text in texts):
-            return False
-        return self.text(together) is together
+        for pattern in self._patterns:
+            if any(map(pattern.search, texts)):
+                return False
+        # Each message has an id, which would set off the slowest of the searches for nothing.
+        if "-" in together:
+            together = "\n".join(filterfalse(is_generated_id, texts))
+        return len(together) < SHORTEST_SECRET or redact_shapes(together) is together
 
     def binary(self, data: bytes) -> bytes:
         self.notice_environment()
@@ -96,48 +102,35 @@ class Scrubber:
         if clean is None:
             self._make_room()
             clean = self._names[name] = self.label(name)
+            if clean == name:
+                self._clean_names.add(name)
         return clean
 
     def facts(self, facts: dict[str, Any]) -> dict[str, Any]:
-        """Returns `facts` itself when it holds only numbers, and names seen before."""
-        if not self.plain_keys.issuperset(facts):
-            return self._new_facts(facts)
+        scrubbed: dict[str, Any] = facts if self.is_familiar(facts) else self._fact(facts)
+        return scrubbed
+
+    def is_familiar(self, facts: dict[str, Any]) -> bool:
+        """Whether `facts` holds only numbers, and clean names that were seen before."""
+        names = self._clean_names
+        if not names.issuperset(facts):
+            return False
         for value in facts.values():
             cls = type(value)
-            if cls is int or cls is float or (cls is str and self._names.get(value) == value):
+            if cls in _TEXTLESS or (cls is str and value in names):
                 continue
-            if (
-                cls is dict
-                and self.plain_keys.issuperset(value)
-                and _INT.issuperset(map(type, value.values()))
-            ):
+            if cls is dict and self.is_familiar(value):
                 continue
-            if _packed(value) not in self._clean_facts and not self._is_table_of_names(value):
-                return self._new_facts(facts)
-        return facts
-
-    def _is_table_of_names(self, value: Any) -> bool:
-        """As what each branch of a fan-out wrote, which comes in another order on every run."""
-        if type(value) is not dict or not self.plain_keys.issuperset(value):
-            return False
-        if not _LIST.issuperset(map(type, value.values())):
-            return False
-        names = list(chain.from_iterable(value.values()))
-        return _STR.issuperset(map(type, names)) and self.plain_keys.issuperset(names)
-
-    def _new_facts(self, facts: dict[str, Any]) -> dict[str, Any]:
-        scrubbed: dict[str, Any] = self._fact(facts)
-        if scrubbed == facts:
-            self._make_room()
-            self._clean_facts.update(map(_packed, facts.values()))
-        return scrubbed
+            try:
+                if cls is not list or not names.issuperset(value):
+                    return False
+            except TypeError:
+                return False
+        return True
 
     def _fact(self, value: Any) -> Any:
         if type(value) is dict:
-            return {
-                key if self.is_clean_key(key) else self.name(key): self._fact(item)
-                for key, item in value.items()
-            }
+            return {self.name(key): self._fact(item) for key, item in value.items()}
         if type(value) is list:
             return [self._fact(item) for item in value]
         return self.name(value) if isinstance(value, str) else value
@@ -164,11 +157,11 @@ class Scrubber:
         return scrubbed
 
     def _make_room(self) -> None:
-        if len(self._names) + len(self._clean_facts) > _REMEMBERED_NAMES:
+        if len(self._names) > _REMEMBERED_NAMES:
             self._forget_names()
 
     def _forget_names(self) -> None:
-        self._clean_facts.clear()
+        self._clean_names.clear()
         self._names.clear()
         self.plain_keys.clear()
 
@@ -178,13 +171,6 @@ def _without(secret: str, text: str) -> str:
     if len(secret) < _WORD_LENGTH and (secret.isalpha() or secret.isdigit()):
         return re.sub(rf"\b{secret}\b", REDACTED, text, flags=re.ASCII)
     return text.replace(secret, REDACTED)
-
-
-def _packed(value: object) -> bytes | None:
-    try:
-        return pack(value)
-    except UnicodeEncodeError:
-        return None
 
 
 def is_secret_field(key: object, value: object, siblings: Mapping[Any, object]) -> bool:

@@ -69,6 +69,9 @@ _PARAMETERS = frozenset({"token", "api_key", "access_token", "auth", "credential
 _DATE = re.compile(r"\d{4}-\d\d-\d\d\.?")
 _NO_VALUE = frozenset({"None", "null", "true", "false", "True", "False", "str", "string", "int"})
 
+is_generated_id = re.compile(r"(?:lc_run--)?[0-9a-f]{8}-[0-9a-f-]{27}(?:-\d{1,3})?").fullmatch
+"""Alone in a string, a UUID has none of the shapes here."""
+
 
 def redact_shapes(text: str) -> str:
     """Returns `text` itself when it is clean."""

@@ -11,6 +11,8 @@ from functools import partial
 from operator import is_
 from typing import Any
 
+from msgspec import Struct
+
 NEVER = object()
 """The shadow of what can't be compared, and so is encoded anew each time."""
 
@@ -36,23 +38,20 @@ class OfType:
         return type(other) is self.cls
 
 
-class Converted:
-    __slots__ = ("cls", "convert", "shadow")
-
-    def __init__(self, cls: type, convert: Callable[[Any], object], shadow: object) -> None:
-        self.cls, self.convert, self.shadow = cls, convert, shadow
+class Converted(Struct):
+    cls: type
+    convert: Callable[[Any], object]
+    shadow: object
 
     def __eq__(self, other: object) -> bool:
         return type(other) is self.cls and self.shadow == self.convert(other)
 
 
-class Model:
+class Model(Struct):
     """Converted, minus one call, for Pydantic models: every message is checked at every step."""
 
-    __slots__ = ("cls", "fields")
-
-    def __init__(self, cls: Any, fields: object) -> None:
-        self.cls, self.fields = cls, fields
+    cls: Any
+    fields: object
 
     def __eq__(self, other: Any) -> bool:
         return (

@@ -200,6 +200,8 @@ class Snapshot:
 
         encoded = shadow.copy()
         for key, item in items:
+            if item is None:
+                continue
             cls = type(item)
             if cls is str:
                 if len(item) < SHARED_BYTES and self.draft:
@@ -214,7 +216,7 @@ class Snapshot:
             elif cls is int or cls is float:
                 if item in (0, 1) or not -_BIG < item < _BIG:
                     encoded[key], shadow[key] = self._scalar(item)
-            elif item is not None:
+            else:
                 encoded[key], shadow[key] = self.take(item, depth)
         return encoded, shadow
 

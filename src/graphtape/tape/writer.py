@@ -41,12 +41,11 @@ class TapeWriter:
 
     def append(self, data: bytes) -> None:
         """One `write` to a file opened for appending, so threads never interleave."""
-        size, done = len(data), 0
+        size = len(data)
         if _write_holding_gil is not None and size <= _HOLDS_GIL_UP_TO and _thread._count():
-            done = _write_holding_gil(self._descriptor, data, size)
-            if done == size:
-                return
-            done = max(done, 0)
+            done = max(_write_holding_gil(self._descriptor, data, size), 0)
+        else:
+            done = os.write(self._descriptor, data)
         while done < size:
             done += os.write(self._descriptor, memoryview(data)[done:])
 

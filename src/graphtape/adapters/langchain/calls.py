@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables.config import var_child_runnable_config
+from msgspec import Struct
 
 from graphtape.record.recorder import OpenSpan
 
@@ -19,32 +20,26 @@ _BRANCH_TAG = "map:key:"
 _ENDED_REMEMBERED = 2048
 
 
-class Call:
-    # Most calls never set these, and one is made for every node.
-    streaming = False
-    chunks = 0
-    first_chunk = 0
+class Call(Struct, eq=False):
+    """A Struct, since one is made for every node and its constructor runs no Python."""
+
+    handler: object
+    role: str
+    """`graph`, `node`, `hidden` for plumbing, or `span` for anything else."""
+    span: OpenSpan
+    """Its own span, or for plumbing the nearest one above."""
+    namespace: str | None
+    graph: "Graph | None"
+    streaming: bool = False
+    chunks: int = 0
+    first_chunk: int = 0
+    collected: list[Any] | None = None
+    """LangChain's own list of a stream's chunks, from which they are counted at the end."""
     tools: list[str | None] | None = None
     """For a ToolNode, the ids of the tool calls that began in it."""
     watch: Any = None
-    lane = ""
+    lane: str = ""
     """The keys of the RunnableParallel branches that it is in, within its node."""
-
-    def __init__(
-        self,
-        handler: object,
-        role: str,
-        span: OpenSpan,
-        namespace: str | None,
-        graph: "Graph | None",
-    ) -> None:
-        self.handler = handler
-        self.role = role
-        """`graph`, `node`, `hidden` for plumbing, or `span` for anything else."""
-        self.span = span
-        """Its own span, or for plumbing the nearest one above."""
-        self.namespace = namespace
-        self.graph = graph
 
 
 open_calls: dict[object, Call] = {}

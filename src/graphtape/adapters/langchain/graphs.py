@@ -85,7 +85,8 @@ class Graph:
         if attempt > 1:
             facts["attempt"] = attempt
         above = parent.span if parent.role == "graph" else parent_for(parent.span) or parent.span
-        span = above.child("node", name, facts, {"input": input}, handler.capture_content)
+        content = {"input": input}
+        span = above.run.begin(above, "node", name, facts, content, handler.capture_content)
         self._attempts[task] = (attempt, span)
         call = open_nodes[namespace] = Call(handler, "node", span, namespace, self)
         if type(getattr(self._nodes.get(name), "bound", None)).__name__ == "ToolNode":

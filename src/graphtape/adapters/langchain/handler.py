@@ -27,7 +27,7 @@ Metadata = Mapping[str, Any] | None
 class Handler(BaseCallbackHandler):
     """Must not define `tap_output_iter`, which would make every model stream.
 
-    The callbacks that fire for each node catch their own errors, to save a call.
+    The callbacks that fire for each node, model and tool catch their own errors, to save a call.
     """
 
     # Inputs are live references: the snapshot can't wait for an executor.
@@ -97,10 +97,13 @@ class Handler(BaseCallbackHandler):
         else:
             call.span.raised(error, {}, payloads.streamed_input(kwargs))
 
-    @guarded
     def on_chat_model_start(self, serialized: Any, messages: Sequence[Any], **kwargs: Any) -> None:
-        self._begin_leaf("model", *models.request(serialized, messages[0], kwargs), kwargs)
-        latest_model.set(kwargs["run_id"])
+        try:
+            name, facts, content = models.request(serialized, messages[0], kwargs)
+            self._begin_leaf("model", name, facts, content, kwargs)
+            latest_model.set(kwargs["run_id"])
+        except Exception as error:
+            contain(error)
 
     @guarded
     def on_llm_start(self, serialized: Any, prompts: Sequence[str], **kwargs: Any) -> None:
@@ -122,10 +125,13 @@ class Handler(BaseCallbackHandler):
         if call is not None and call.handler is self:
             streams.count(call, event.get("event") == "content-block-delta")
 
-    @guarded
     def on_llm_end(self, response: LLMResult, *, run_id: Any, **kwargs: Any) -> None:
-        if call := _close_leaf(run_id):
-            call.span.end("ok", *models.reply(call, response))
+        try:
+            if call := _close_leaf(run_id):
+                facts, content = models.reply(call, response)
+                call.span.end("ok", facts, content)
+        except Exception as error:
+            contain(error)
 
     @guarded
     def on_llm_error(self, error: BaseException, *, run_id: Any, **kwargs: Any) -> None:
@@ -133,14 +139,19 @@ class Handler(BaseCallbackHandler):
             facts, content = models.reply(call, kwargs.get("response"))
             call.span.raised(error, facts, {**content, **payloads.exception(error)})
 
-    @guarded
     def on_tool_start(self, serialized: Any, input_str: str, **kwargs: Any) -> None:
-        self._begin_leaf("tool", *payloads.tool_request(serialized, input_str, kwargs), kwargs)
+        try:
+            name, facts, content = payloads.tool_request(serialized, input_str, kwargs)
+            self._begin_leaf("tool", name, facts, content, kwargs)
+        except Exception as error:
+            contain(error)
 
-    @guarded
     def on_tool_end(self, output: Any, *, run_id: Any, **kwargs: Any) -> None:
-        if call := _close_leaf(run_id):
-            payloads.end_tool(call.span, output)
+        try:
+            if call := _close_leaf(run_id):
+                payloads.end_tool(call.span, output)
+        except Exception as error:
+            contain(error)
 
     @guarded
     def on_tool_error(self, error: BaseException, *, run_id: Any, **kwargs: Any) -> None:
@@ -273,6 +284,8 @@ def _close_leaf(run_id: Any) -> Call | None:
     if call is not None and call.watch is not None:
         (task, callback), call.watch = call.watch, None
         task.remove_done_callback(callback)
+    if call is not None and call.collected is not None:
+        streams.count_collected(call)
     return call
 
 

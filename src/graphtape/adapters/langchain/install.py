@@ -109,7 +109,7 @@ def _patch_stores() -> None:
 
 @guarded
 def _patch_models() -> None:
-    model_calls.observe_models(_patches, sys.modules[_CHAT_MODELS])
+    model_calls.observe_models(_patches, sys.modules[_CHAT_MODELS], Handler)
 
 
 @guarded

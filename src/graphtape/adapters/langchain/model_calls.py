@@ -3,6 +3,7 @@
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar, copy_context
+from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -15,6 +16,7 @@ from graphtape.record.recorder import OpenSpan
 Method = Callable[..., Any]
 
 _MODELS = "langchain_core.language_models"
+_STREAMING_HANDLER = "_StreamingCallbackHandler"
 _DRIVERS = frozenset(
     {
         "stream", "astream", "_iter_v2_events", "_aiter_v2_events", "_generate_helper",
@@ -26,11 +28,24 @@ latest_model: ContextVar[object] = ContextVar("graphtape_latest_model", default=
 """The id of the last chat model call that began in this context."""
 
 
-def observe_models(patches: Patches, chat_models: ModuleType) -> None:
+def observe_models(patches: Patches, chat_models: ModuleType, ours: type) -> None:
+    # Every call asks if a handler fits this Protocol, and the answer no takes as long as an event.
+    if hasattr(chat_models, _STREAMING_HANDLER):
+        patches.put(chat_models, _STREAMING_HANDLER, partial(_ruling_out, ours))
     patches.wrap(chat_models.BaseChatModel, "_generate_with_cache", _generate)
     patches.wrap(chat_models.BaseChatModel, "_agenerate_with_cache", _agenerate)
     # It takes each step of a sync stream in another thread, whose stack tells nothing.
     patches.wrap(chat_models.BaseChatModel, "_astream", _astream)
+
+
+def _ruling_out(ours: type, protocol: type) -> type:
+    """A stand-in for `isinstance` that gives the protocol's answers, and ours at once."""
+
+    class Check(type):
+        def __instancecheck__(cls, handler: object) -> bool:
+            return not isinstance(handler, ours) and isinstance(handler, protocol)
+
+    return Check(protocol.__name__, (), {})
 
 
 def models_on_stack() -> list[OpenSpan]:

@@ -17,7 +17,9 @@ def request(serialized: Any, prompt: Any, details: Mapping[str, Any]) -> tuple[s
     metadata = details.get("metadata") or {}
     parameters = dict(details.get("invocation_params") or {})
     model = metadata.get("ls_model_name") or parameters.get("model") or parameters.get("model_name")
-    named = (("model", model), ("provider", metadata.get("ls_provider")))
+    facts: Facts = {"model": model} if isinstance(model, str) else {}
+    if isinstance(provider := metadata.get("ls_provider"), str):
+        facts["provider"] = provider
     content = {"input": prompt, "parameters": parameters}
     if tools := parameters.pop("tools", None):
         content["tools"] = tools
@@ -25,7 +27,7 @@ def request(serialized: Any, prompt: Any, details: Mapping[str, Any]) -> tuple[s
         asked = (details.get("options") or {}).get("ls_structured_output_format") or {}
         content["schema"] = asked.get("schema")
     name = (serialized or {}).get("name") or "model"
-    return name, {key: value for key, value in named if isinstance(value, str)}, content
+    return name, facts, content
 
 
 def reply(call: Call, result: LLMResult | None) -> tuple[Facts, Live]:

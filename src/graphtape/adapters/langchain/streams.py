@@ -6,6 +6,8 @@ from typing import Any
 from graphtape.adapters.langchain.calls import Call
 from graphtape.adapters.langchain.payloads import dispatching_frame
 
+_CHAT_MODELS = "langchain_core.language_models.chat_models"
+
 
 def says_something(chunk: Any) -> bool:
     """Providers open and close a stream with empty chunks, which are not tokens."""
@@ -25,7 +27,7 @@ def count(call: Call, is_token: object) -> None:
 
 
 def count_without_callbacks(call: Call, ours: type) -> None:
-    """Counts the rest of this one stream at its manager.
+    """Counts the rest of this one stream from the list that LangChain keeps, or at its manager.
 
     Dispatching to a handler, even an empty one, adds 4% to a sync stream and more to an async one.
     """
@@ -36,6 +38,12 @@ def count_without_callbacks(call: Call, ours: type) -> None:
     others = copy(manager)
     others.handlers = [handler for handler in manager.handlers if not isinstance(handler, ours)]
     tell_others = others.on_llm_new_token
+    driver = frame.f_back
+    if driver is not None and driver.f_globals.get("__name__") == _CHAT_MODELS:
+        collected = driver.f_locals.get("chunks")
+        if type(collected) is list:
+            call.collected, manager.on_llm_new_token = collected, tell_others
+            return
 
     def on_llm_new_token(token: Any, *, chunk: Any = None, **kwargs: Any) -> Any:
         if token or says_something(chunk):
@@ -45,3 +53,10 @@ def count_without_callbacks(call: Call, ours: type) -> None:
         return tell_others(token, chunk=chunk)
 
     manager.on_llm_new_token = on_llm_new_token
+
+
+def count_collected(call: Call) -> None:
+    chunks, call.collected = call.collected or [], None
+    tokens = [chunk for chunk in chunks if chunk.message.content or says_something(chunk)]
+    # A chunk joins the list only after its callback, which may have raised.
+    call.chunks = max(len(tokens), call.chunks)
