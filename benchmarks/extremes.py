@@ -150,8 +150,8 @@ def operations(program) -> Operations:
     yield from commands(run, other)
 
 
-def measure(input, size, options):
-    """Milliseconds by operation, or the error with which one refused."""
+def measure(input, size, options, small=None):
+    """Milliseconds by operation, or the error with which one refused. Prints rows beside `small`."""
     program, taken = INPUTS[input].build(size), {}
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ.update(GRAPHTAPE_DIR=f"{folder}/store", GRAPHTAPE_STRICT="1")
@@ -161,6 +161,7 @@ def measure(input, size, options):
             if not chosen and name not in ALWAYS:
                 continue
             profile = cProfile.Profile() if chosen and options.profile else None
+            # What earlier operations left is not this one's to collect.
             gc.collect()
             gc.freeze()
             start = time.process_time()
@@ -169,7 +170,8 @@ def measure(input, size, options):
                 taken[name] = (time.process_time() - start) * 1000
             except graphtape.GraphtapeError as error:
                 taken[name] = str(error)
-            gc.unfreeze()
+            if small is not None:
+                print(row(name, small.get(name), taken[name]), flush=True)
             if profile:
                 print(f"{name}, {input} {size}")
                 pstats.Stats(profile).strip_dirs().sort_stats("cumulative").print_stats(30)
@@ -201,13 +203,16 @@ def main():
     measure("tiny", 1, argparse.Namespace(**{**vars(options), "profile": False}))
     for input in options.inputs:
         size = max(round(INPUTS[input].size * options.scale), 1)
-        large = apart(input, size, options)
         if options.profile:
+            apart(input, size, options)
             continue
         quarter = max(size // SHRUNK, 1)
         small = apart(input, quarter, options)
-        print(f"\n| {input} | {quarter:,}, ms | {size:,}, ms | Growth |\n|---|---|---|---|")
-        print("\n".join(row(name, small.get(name), large[name]) for name in large), flush=True)
+        print(
+            f"\n| {input} | {quarter:,}, ms | {size:,}, ms | Growth |\n|---|---|---|---|",
+            flush=True,
+        )
+        apart(input, size, options, small)
 
 
 if __name__ == "__main__":
