@@ -43,13 +43,12 @@ class Comparable:
 
     def value(self, value: Any) -> Any:
         if type(value) is list:
-            return [self.value(item) for item in value]
+            reduced = self._reduced
+            return [(reduced.get(id(item)) or self._item(item))[1] for item in value]
         if type(value) is not dict:
             return value
         if "additional_kwargs" in value and "response_metadata" in value:
-            if id(value) not in self._reduced:
-                self._reduced[id(value)] = (value, self._message(value))
-            return self._reduced[id(value)][1]
+            return self._message(value)
         has_own_id = "page_content" in value or value.keys() >= {"id", "value", "response_schema"}
         return {k: self.value(v) for k, v in value.items() if not (has_own_id and k == "id")}
 
@@ -75,6 +74,15 @@ class Comparable:
             "input": self.value(asked),
         }
         return {key: value for key, value in request.items() if value is not None}
+
+    def _item(self, item: Any) -> tuple[object, object]:
+        """Holding the item keeps its id from being used again."""
+        pair = (item, self.value(item))
+        if type(item) is dict:
+            self._reduced[id(item)] = pair
+            # What is reduced stays as it is.
+            self._reduced[id(pair[1])] = (pair[1], pair[1])
+        return pair
 
     def _message(self, message: dict[str, Any]) -> dict[str, Any]:
         kind = str(message.get("type")).removesuffix("MessageChunk").lower()

@@ -1,22 +1,19 @@
 """How two runs differ. Ids and timings alone are no difference."""
 
-import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from graphtape.analysis.alignment import Pair, align
-from graphtape.analysis.comparable import UUID, Comparable, canonical
+from graphtape.analysis.comparable import Comparable, canonical
 from graphtape.analysis.cost import usage_json
 from graphtape.analysis.run import Run
 from graphtape.analysis.span_json import span_json
 from graphtape.analysis.value_diff import diff_lines
+from graphtape.analysis.without_ids import WithoutIds
 from graphtape.model.span import Span
 
 Json = dict[str, Any]
 
-_IDS = re.compile(rf'{UUID}|(?<=")[0-9a-f]{{32}}(?=")|\b(?:call|toolu|msg|rs|fc)_[\w-]+')
-_CALL_ID = re.compile(r'(?<="tool_call_id": ")[^"]*|(?<="id": ")[^"]*(?=", "name")')
 _ASKED = {"model": "prompt", "tool": "arguments", "retriever": "query", "http": "request"}
 _ANSWERED = {"model": "reply", "node": "state", "http": "response"}
 
@@ -25,6 +22,7 @@ class _Differ:
     def __init__(self, a: Run, b: Run) -> None:
         self._runs = a, b
         self._comparable = Comparable()
+        self._without_ids = WithoutIds()
         self._seen: set[str] = set()
 
     def differences(self, pair: Pair) -> Iterator[Json]:
@@ -54,11 +52,8 @@ class _Differ:
         return {key: value for key, value in request.items() if key != "name"}
 
     def _compared(self, what: str, after: bool, a: Any, b: Any) -> Iterator[Json]:
-        a, b = self._comparable.value(a), self._comparable.value(b)
-        if canonical(a) == canonical(b):
-            return
-        a, b = _without_ids(a), _without_ids(b)
-        if canonical(a) != canonical(b):
+        (a, old), (b, new) = (self._without_ids.of(self._comparable.value(v)) for v in (a, b))
+        if old != new:
             lines = diff_lines(a, b) or [f"- {canonical(a)[:200]}", f"+ {canonical(b)[:200]}"]
             # Each prompt of a conversation repeats the differences of the one before.
             if what == "prompt" and (key := "\n".join(lines)) in self._seen:
@@ -91,10 +86,6 @@ def _title(document: Json) -> str:
     return str(document["label"] or document["content"])[:100]
 
 
-def _without_ids(value: Any) -> Any:
-    return json.loads(_IDS.sub("<id>", _CALL_ID.sub("<id>", canonical(value))))
-
-
 def _started_with(span: Span) -> Any:
     return next((note.get("state") for note in span.notes_of("start")), None) or {}
 
@@ -120,8 +111,8 @@ def same_result(a: Run, b: Run) -> bool:
         [span and [_ending(span), comparable.value(span.output)] for span in spans]
         for spans in ([pair.a for pair in tops], [pair.b for pair in tops])
     )
-    old, new = map(_without_ids, results)
-    return canonical(old) == canonical(new)
+    (_, old), (_, new) = map(WithoutIds().of, results)
+    return old == new
 
 
 def diff_runs(a: Run, b: Run) -> Json:

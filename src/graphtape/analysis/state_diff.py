@@ -94,8 +94,17 @@ def _differences(old: list[Any], new: list[Any]) -> Iterator[tuple[int, int, int
     if not 0 < (old_end - start) * (new_end - start) <= _MOST_ALIGNED:
         yield start, old_end, start, new_end
         return
-    keys = list(map(repr, old[start:old_end])), list(map(repr, new[start:new_end]))
+    keys = _hashable(old[start:old_end]), _hashable(new[start:new_end])
     for op, *bounds in SequenceMatcher(None, *keys).get_opcodes():
         if op != "equal":
             a, b, c, d = (start + int(bound) for bound in bounds)
             yield a, b, c, d
+
+
+def _hashable(value: Any) -> Any:
+    """Shares the value's strings, where `repr` would copy each image."""
+    if type(value) is dict:
+        return dict, tuple(value), _hashable(list(value.values()))
+    if type(value) is list:
+        return tuple([item if type(item) is str else _hashable(item) for item in value])
+    return type(value), value

@@ -1,7 +1,9 @@
 """The difference between two values, as lines for a person."""
 
 import json
+from collections.abc import Iterator
 from difflib import unified_diff
+from itertools import islice
 from os.path import commonprefix
 from typing import Any
 
@@ -15,35 +17,36 @@ _MOST_LINES = 40
 
 def diff_lines(before: Any, after: Any) -> list[str]:
     """Paths, each followed by its `- ` and `+ ` lines."""
-    lines = _lines(before, after, "")
+    lines = list(islice(_lines(before, after, ""), _MOST_LINES + 1))
     if len(lines) > _MOST_LINES:
-        lines[_MOST_LINES:] = [f"… and {len(lines) - _MOST_LINES:,} more lines"]
+        # Counting the rest would take as long as showing it, for each prompt of a conversation.
+        lines[-1] = "… and more lines"
     return lines
 
 
-def _lines(before: Any, after: Any, path: str) -> list[str]:
-    lines: list[str] = []
+def _lines(before: Any, after: Any, path: str) -> Iterator[str]:
     for edit in edits(before, after, path):
         old, new = parsed(edit.before), parsed(edit.after)
         if edit.op == "changed" and isinstance(old, dict) and isinstance(new, dict):
             # `edits` keeps a message whole, and JSON in a string is worth opening too.
-            inner = [
+            inner = (
                 line
                 for key in {**old, **new}
                 for line in _lines(old.get(key), new.get(key), f"{edit.path}.{key}")
-            ]
-            if inner:
-                lines += inner
+            )
+            if (first := next(inner, None)) is not None:
+                yield first
+                yield from inner
                 continue
         where = edit.path + ("" if edit.first is None else f"[{edit.first}]")
         if where:
-            lines.append(where.removeprefix("."))
+            yield where.removeprefix(".")
         if edit.op == "changed":
-            lines += _changed(edit.before, edit.after)
+            yield from _changed(edit.before, edit.after)
         else:
             sign, value = ("-", edit.before) if edit.op == "removed" else ("+", edit.after)
-            lines += [f"{sign} {_cut(_text(item))}" for item in (value if edit.items else [value])]
-    return lines
+            for item in value if edit.items else [value]:
+                yield f"{sign} {_cut(_text(item))}"
 
 
 def _changed(before: Any, after: Any) -> list[str]:
