@@ -151,7 +151,7 @@ def operations(program) -> Operations:
 
 
 def measure(input, size, options, small=None):
-    """Milliseconds by operation, or the error with which one refused. Prints rows beside `small`."""
+    """Milliseconds by operation, or why it refused. Given `small`, prints each beside that."""
     program, taken = INPUTS[input].build(size), {}
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ.update(GRAPHTAPE_DIR=f"{folder}/store", GRAPHTAPE_STRICT="1")
