@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 
 from graphtape.record.guard import warn_once
+from graphtape.tape.off_loop import OffLoop
 
 SUPPORTED: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
     "langchain-core": ((1, 4, 7), (2,)),
@@ -18,7 +19,8 @@ SUPPORTED: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
 
 def installed_version(package: str) -> str | None:
     try:
-        return version(package)
+        with OffLoop():
+            return version(package)
     except PackageNotFoundError:
         return None
 

@@ -12,6 +12,7 @@ from xxhash import xxh32_hexdigest
 from graphtape.record.git_head import git_head
 from graphtape.record.recording import current_recording
 from graphtape.tape.constant import Constant
+from graphtape.tape.off_loop import OffLoop
 from graphtape.tape.secret_names import is_secret_variable
 
 _PACKAGES = ("graphtape", "langchain", "langgraph", "openai", "anthropic", "httpx", "pydantic")
@@ -23,8 +24,13 @@ _OWN_SOURCE = str(Path(__file__).parent.parent)
 @cache
 def origin() -> Constant:
     """Worked out once per process, when its first run begins."""
+    with OffLoop():
+        return Constant(_described())
+
+
+def _described() -> dict[str, object]:
     recording = current_recording()
-    described = {
+    return {
         "python": sys.version.partition(" ")[0],
         "packages": _packages(),
         "git": recording.git if recording else git_head(),
@@ -34,7 +40,6 @@ def origin() -> Constant:
             name for name, value in os.environ.items() if is_secret_variable(name, value)
         ),
     }
-    return Constant(described)
 
 
 def file_digest(path: Path) -> str | None:

@@ -18,6 +18,7 @@ from graphtape.record.settings import settings
 from graphtape.tape.content import encode_content
 from graphtape.tape.frames import Frame, encode_frame
 from graphtape.tape.memory import MAX_HELD, Memory
+from graphtape.tape.off_loop import OffLoop
 
 Live = dict[str, Any]
 """Content as the program holds it, before it is encoded."""
@@ -183,13 +184,14 @@ def open_run(
     capture_content: bool = True,
 ) -> OpenSpan | None:
     """Begins the root span of a new run, unless recording has stopped."""
-    output = current_output()
-    if not output.prepare_for_run():
-        return None
+    with OffLoop():
+        output, recording = current_output(), current_recording()
+        if not output.prepare_for_run():
+            return None
     capture_content = capture_content and settings.capture_content
     if environment := settings.environment or os.environ.get("GRAPHTAPE_ENVIRONMENT"):
         facts["environment"] = environment
-    if recording := current_recording():
+    if recording:
         capture_content = capture_content and recording.capture_content
         facts["recording"] = recording.id
         content["command"] = {"command": recording.command, "directory": recording.directory}
