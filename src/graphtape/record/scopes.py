@@ -10,12 +10,19 @@ from types import FrameType, TracebackType
 from typing import Any, Literal, ParamSpec, Self, TypeVar, cast, get_args
 
 from graphtape.model.events import Facts, Kind
-from graphtape.record.context import UserScope, current_scope, framework_span, parent_for
+from graphtape.record.context import (
+    UserScope,
+    current_scope,
+    framework_span,
+    held_scopes,
+    parent_for,
+    scope_here,
+)
 from graphtape.record.guard import guarded
 from graphtape.record.model_blocks import ModelBlock, declared_facts
 from graphtape.record.presence import Presence
 from graphtape.record.recorder import Live, OpenSpan, open_run
-from graphtape.record.sessions import Enclosing, enclosing_session
+from graphtape.record.sessions import Enclosing, enclosing_session, held_sessions, session_here
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,14 +64,17 @@ class SessionScope(_Block):
         self._entered: list[Enclosing] = []
 
     def _enter(self, caller: FrameType) -> None:
-        self._entered.append(Enclosing(self.id, Presence(caller), enclosing_session.get()))
-        enclosing_session.set(self._entered[-1])
+        entry = Enclosing(self.id, Presence(caller), enclosing_session.get())
+        self._entered.append(entry)
+        enclosing_session.set(entry)
+        held_sessions.add(entry.presence, entry)
 
     def _exit(self, error: BaseException | None) -> None:
         current = enclosing_session.get()
         in_turn = current is not None and current in self._entered
         entry = current if current is not None and in_turn else self._entered[-1]
         self._entered.remove(entry)
+        held_sessions.remove(entry.presence)
         entry.presence.leave(in_turn=in_turn)
         # Not `reset`, which raises when a generator is finished in another context.
         if in_turn:
@@ -100,6 +110,7 @@ class SpanScope(_Block):
             scope = self._scope = UserScope(self._span, inside)
             scope.presence, scope.outer = Presence(caller), current_scope.get()
             current_scope.set(scope)
+            held_scopes.add(scope.presence, scope)
             if kind == "model":
                 self._block = ModelBlock(self._span, has_input="input" in content)
 
@@ -108,6 +119,7 @@ class SpanScope(_Block):
         if self._span is None or self._scope is None:
             return
         in_turn = current_scope.get() is self._scope
+        held_scopes.remove(self._scope.presence)
         self._scope.presence.leave(in_turn=in_turn)
         if in_turn:
             current_scope.set(self._scope.outer)
@@ -180,6 +192,8 @@ def span(name: str, *, kind: ScopeKind = "chain", input: Any = None) -> SpanScop
 def carry(function: Callable[P, R]) -> Callable[P, R]:
     """Makes `function` run under the current span and session, in whichever thread calls it."""
     context = copy_context()
+    context.run(current_scope.set, scope_here())
+    context.run(enclosing_session.set, session_here())
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from graphtape.record.presence import Presence
+from graphtape.record.presence import Held, Presence
 from graphtape.record.recording import Recording
 from graphtape.record.settings import settings
 
@@ -16,6 +16,16 @@ class Enclosing(NamedTuple):
 
 
 enclosing_session: ContextVar[Enclosing | None] = ContextVar("graphtape_session", default=None)
+held_sessions: Held[Enclosing] = Held()
+
+
+def session_here() -> Enclosing | None:
+    enclosing = enclosing_session.get()
+    while enclosing is not None and not enclosing.presence.applies():
+        enclosing = enclosing.outer
+    if held_sessions.by_generator:
+        return held_sessions.later_than(enclosing.presence if enclosing else None) or enclosing
+    return enclosing
 
 
 class SessionClaim(NamedTuple):
@@ -25,9 +35,7 @@ class SessionClaim(NamedTuple):
 
 
 def claim_session(metadata: Mapping[str, Any], recording: Recording | None) -> SessionClaim:
-    enclosing = enclosing_session.get()
-    while enclosing is not None and not enclosing.presence.applies():
-        enclosing = enclosing.outer
+    enclosing = session_here()
     candidates = (
         recording and recording.session_id,
         settings.session_id,
