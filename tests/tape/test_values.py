@@ -277,3 +277,8 @@ def test_any_series_of_changes_in_place_is_seen(random, replacements):
                 break
             target = target[key]
     assert exactly(recorder.round_trip(state)) == exactly(state)
+
+
+def test_a_series_keeps_its_name():
+    series = pandas.Series({"a": 5}, name="price")
+    assert Recorder().round_trip(series) == {"name": "price", "values": {"a": 5}}

@@ -69,7 +69,7 @@ class Comparable:
         request = {
             "name": name,
             "parameters": parameters,
-            "tools": get("tools"),
+            "tools": _by_name(get("tools")),
             "schema": get("schema"),
             "input": self.value(asked),
         }
@@ -95,6 +95,16 @@ class Comparable:
         if isinstance(extras := message["additional_kwargs"], dict) and any(extras.values()):
             reduced["additional_kwargs"] = {key: item for key, item in extras.items() if item}
         return reduced
+
+
+def _by_name(tools: Any) -> Any:
+    """Libraries build the list from a set, whose order is another in each process."""
+
+    def name(tool: Any) -> str:
+        inner = tool.get("function", tool) if type(tool) is dict else None
+        return str(inner.get("name")) if type(inner) is dict else ""
+
+    return sorted(tools, key=name) if type(tools) is list else tools
 
 
 def _without_boundary(request: dict[str, Any]) -> dict[str, Any]:

@@ -81,9 +81,10 @@ def _table(table: Any) -> object:
 
 
 def _series(series: Any) -> object:
+    named = {} if series.name is None else {"name": series.name}
     if series.index.is_unique:
-        return series.to_dict()
-    return {"index": series.index.tolist(), "values": series.tolist()}
+        return {**named, "values": series.to_dict()} if named else series.to_dict()
+    return {**named, "index": series.index.tolist(), "values": series.tolist()}
 
 
 def _image(image: Any) -> object:

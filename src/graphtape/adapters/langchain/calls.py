@@ -38,6 +38,8 @@ class Call(Struct, eq=False):
     tools: list[str | None] | None = None
     """For a ToolNode, the ids of the tool calls that began in it."""
     watch: Any = None
+    writes: Any = None
+    """For a tool, its task's writes, and how many there were when it began."""
     lane: str = ""
     """The keys of the RunnableParallel branches that it is in, within its node."""
 

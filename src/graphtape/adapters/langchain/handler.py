@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import LLMResult
 
-from graphtape.adapters.langchain import calls, graphs, models, payloads, streams
+from graphtape.adapters.langchain import calls, graphs, models, payloads, streams, tool_writes
 from graphtape.adapters.langchain.batches import batch_item
 from graphtape.adapters.langchain.calls import NAMESPACE, Call, open_calls
 from graphtape.adapters.langchain.model_calls import latest_model
@@ -241,6 +241,8 @@ class Handler(BaseCallbackHandler):
             return
         graph = parent.graph if parent else None
         call = open_calls[run_id] = Call(self, "span", span, namespace, graph)
+        if kind == "tool":
+            call.writes = (writes := tool_writes.task_writes(), len(writes))
         # A cancelled async call may get no callback at all, so its task's end is watched too.
         if asyncio._get_running_loop() and (task := asyncio.current_task()):
             call.watch = (task, partial(_task_ended, run_id))
@@ -286,6 +288,9 @@ def _close_leaf(run_id: Any) -> Call | None:
         task.remove_done_callback(callback)
     if call is not None and call.collected is not None:
         streams.count_collected(call)
+    if call is not None and call.writes is not None:
+        tool_writes.note_writes(call.span, *call.writes)
+        call.writes = None
     return call
 
 
