@@ -47,7 +47,7 @@ class TapeWriter:
         if _write_holding_gil is not None and size <= _HOLDS_GIL_UP_TO and _thread._count():
             done = max(_write_holding_gil(self._descriptor, data, size), 0)
         else:
-            done = os.write(self._descriptor, data)
+            done = _write(self._descriptor, data)
         while done < size:
             done += _write(self._descriptor, memoryview(data)[done:])
 
