@@ -7,11 +7,11 @@ from click.testing import CliRunner
 from graphtape.cli import app
 
 
-def command(*arguments, columns=160, input=None):
+def command(*arguments, columns=160, input=None, exits=(0,)):
     """graphtape's own errors are raised, and not printed."""
     env = {"COLUMNS": str(columns)}
     done = CliRunner().invoke(app, arguments, input, env, catch_exceptions=False)
-    assert done.exit_code == 0, done.output
+    assert done.exit_code in exits, done.output
     return done
 
 

@@ -5,12 +5,17 @@ Every event has two bags. `facts` is structure: numbers, and names that the auth
 last and has a default.
 """
 
+import re
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
 
 Kind = Literal["agent", "node", "model", "tool", "retriever", "chain", "http"]
 Status = Literal["running", "ok", "error", "paused", "cancelled", "crashed"]
+
+RUN_ID = re.compile(r"[0-9a-f]{32}")
+END_OF_TIME = 221_845_392_000_000_000
+"""The year 9000, in microseconds. Dates end soon after."""
 
 Facts = dict[str, Any]
 Content = dict[str, Raw]

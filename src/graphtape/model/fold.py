@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from graphtape.model.events import Begin, End, Event
+from graphtape.model.shapes import sound_facts
 from graphtape.model.span import Resolve, Span, SpanNote
 from graphtape.model.traced import rooted, settle
 from graphtape.model.traced_graphs import TRACED
@@ -40,7 +41,8 @@ def fold(events: Iterable[Event], resolve: Resolve) -> Tree:
         if isinstance(event, End):
             _end(span, event, at_ms)
         else:
-            span.notes.append(SpanNote(event.facts, event.content, resolve, event.kind, at_ms))
+            facts = event.facts and sound_facts(event.facts)
+            span.notes.append(SpanNote(facts, event.content, resolve, event.kind, at_ms))
 
     _adopt_strays(spans, root.span)
     shown = settle(list(spans.values())) if TRACED in root.facts else list(spans.values())
@@ -53,7 +55,8 @@ def fold(events: Iterable[Event], resolve: Resolve) -> Tree:
 def _begun(begin: Begin, zero: int, resolve: Resolve) -> Span:
     # A run_name is a runtime string, so it travels as content beside the declared name.
     name = str(resolve(begin.content["name"])) if "name" in begin.content else begin.name
-    facts, content, start_ms = dict(begin.facts), dict(begin.content), (begin.at - zero) / 1000
+    facts = dict(begin.facts and sound_facts(begin.facts))
+    content, start_ms = dict(begin.content), (begin.at - zero) / 1000
     return Span(facts, content, resolve, begin.span, begin.parent, begin.kind, name, start_ms)
 
 
@@ -65,7 +68,7 @@ def _end(span: Span, end: End, at_ms: float) -> None:
         return
     span.status = end.status
     span.end_ms = at_ms
-    span.facts.update(end.facts)
+    span.facts.update(end.facts and sound_facts(end.facts))
     span.content.update(end.content)
 
 

@@ -1,4 +1,8 @@
-"""The types that readers rely on, against which events from elsewhere are checked."""
+"""The types that readers rely on.
+
+Events from elsewhere that lack them are refused. A stored value can still lack them, as when the
+frame that held it was damaged, and is then read as absent.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, TypedDict
@@ -57,12 +61,32 @@ SHAPES: dict[str, Any] = {
     "usage": dict[str, Count] | None,
     "wrote": dict[str, list[str]],
 }
+# Too large a list of interrupts is cut by the recorder, and must still be imported.
+READ_AS: dict[str, Any] = {**SHAPES, "interrupts": list[dict[str, Any]]}
+# All the shapes as one type, which msgspec compiles once and checks in one call.
+ShapedFacts = TypedDict("ShapedFacts", READ_AS, total=False)  # type: ignore[misc]
+
+
+def fits(key: str, value: Any) -> bool:
+    try:
+        msgspec.convert({key: value}, ShapedFacts)
+    except (msgspec.ValidationError, UnicodeEncodeError):
+        return False
+    return True
+
+
+def sound_facts(facts: dict[str, Any]) -> dict[str, Any]:
+    try:
+        msgspec.convert(facts, ShapedFacts)
+    except msgspec.ValidationError:
+        return {key: value for key, value in facts.items() if fits(key, value)}
+    return facts
 
 
 def check_shapes(span_id: str, keys: Iterable[str], value_of: Callable[[str], Any]) -> None:
     """Keys that this version doesn't know may hold anything."""
     for key in keys:
-        if key in SHAPES:
+        if key in SHAPES and not fits(key, value_of(key)):
             try:
                 msgspec.convert(value_of(key), SHAPES[key])
             except msgspec.ValidationError as error:

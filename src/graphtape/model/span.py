@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Raw
 
 from graphtape.model.events import Content, Facts, Kind, Status
+from graphtape.model.shapes import READ_AS, fits
 
 Resolve = Callable[[Raw], Any]
 """Turns an encoded value into plain JSON data."""
@@ -21,7 +22,11 @@ class Details:
     def get(self, key: str) -> Any:
         """The content under `key`, else the fact, else None."""
         encoded = self.content.get(key)
-        return self.facts.get(key) if encoded is None else self.resolve(encoded)
+        if encoded is not None:
+            value = self.resolve(encoded)
+            if key not in READ_AS or fits(key, value):
+                return value
+        return self.facts.get(key)
 
 
 @dataclass(slots=True, eq=False, repr=False)

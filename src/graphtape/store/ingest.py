@@ -10,14 +10,16 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from graphtape.errors import GraphtapeError
+from graphtape.model.events import END_OF_TIME, RUN_ID
 from graphtape.store import progress
 from graphtape.store.archive import Arrivals, is_local
 from graphtape.store.database import Database, Sql
 from graphtape.store.reader import unfinished
 from graphtape.tape.files import ERASED_SUFFIX, TapeName, is_live, list_tapes, try_lock
-from graphtape.tape.frames import HEADER, Damage, check_header, read_frames
+from graphtape.tape.frames import HEADER, Damage, Frame, check_header, read_frames
 
 STEP_BYTES = 8 * 2**20
 
@@ -86,8 +88,17 @@ def _abandoned_writers(
     """Writers with open spans and no tape left. A live one makes its next tape before closing."""
     writers = {writer for _, some in unfinished(database) for writer in some if is_local(writer)}
     tapes = [name for name in list_tapes(directory) if name not in emptied] if writers else []
-    with_tapes = {name.writer for name in tapes if not _never_began(name.path(directory))}
+    with_tapes = {_writer_of(name) for name in tapes if not _never_began(name.path(directory))}
     return [writer for writer in writers if writer not in with_tapes]
+
+
+def _is_possible(frame: Frame) -> bool:
+    return 0 <= frame.event.at < END_OF_TIME and RUN_ID.fullmatch(frame.run) is not None
+
+
+def _writer_of(name: TapeName) -> str:
+    """A tape may have been renamed, and a space or a colon means something to the store."""
+    return quote(name.writer)
 
 
 def _never_began(tape: Path) -> bool:
@@ -132,11 +143,12 @@ class _Step:
     ) -> tuple[int, bool]:
         stored = self._database.column("SELECT offset FROM tapes WHERE name = ?", (file_name,))
         offset: int = stored[0] if stored else len(HEADER)
+        writer = _writer_of(name)
         for item, end in read_frames(tape, offset, finished=finished):
-            if isinstance(item, Damage):
-                self._report(file_name, item)
+            if isinstance(item, Damage) or not _is_possible(item):
+                self._report(file_name, Damage(offset, end))
             else:
-                self.arrivals.add_frame(item, name.writer)
+                self.arrivals.add_frame(item, writer)
             self.room -= end - offset
             offset = end
             if self.room <= 0:

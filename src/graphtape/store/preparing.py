@@ -1,7 +1,6 @@
 """Scrubs, encodes and checks runs that were not recorded here, without touching the store."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -12,9 +11,9 @@ import msgspec
 from graphtape.analysis.run import Run
 from graphtape.analysis.summarize import annotate, summarize
 from graphtape.errors import GraphtapeError
-from graphtape.model.events import Begin, Content, End, Event, Note
+from graphtape.model.events import END_OF_TIME, RUN_ID, Begin, Content, End, Event, Note
 from graphtape.model.fold import fold
-from graphtape.model.shapes import check_shapes
+from graphtape.model.shapes import SHAPES, check_shapes
 from graphtape.record.output import current_scrubber
 from graphtape.store.archive import IMPORTED, Batch, open_spans
 from graphtape.tape.foreign import ForeignSnapshot, encode_contents
@@ -23,8 +22,6 @@ from graphtape.tape.scrub import Scrubber
 from graphtape.tape.values import Values
 from graphtape.tape.wire import pack
 
-_RUN_ID = re.compile(r"[0-9a-f]{32}")
-_YEAR_9000 = 221_845_392_000_000_000
 _decode_events = msgspec.msgpack.Decoder(list[Event]).decode
 
 
@@ -73,7 +70,7 @@ def prepare_part(run: ForeignRun, is_checked: bool) -> Prepared:
 
 @contextmanager
 def _refusing(run: ForeignRun) -> Iterator[None]:
-    if not _RUN_ID.fullmatch(run.id):
+    if not RUN_ID.fullmatch(run.id):
         raise GraphtapeError(f"{run.id[:40]!r} is not a run id")
     try:
         yield
@@ -94,7 +91,7 @@ def _memory() -> Memory:
 def _checked(run: ForeignRun, scrubber: Scrubber) -> ForeignRun:
     events = [copy(event) for event in run.events]
     for event in events:
-        if not 0 <= event.at < _YEAR_9000:
+        if not 0 <= event.at < END_OF_TIME:
             raise GraphtapeError(f"the time of span {event.span[:40]} is out of range: {event.at}")
         check_shapes(event.span, event.facts, event.facts.get)
         # Facts are JSON, and the scrubber reads nothing else.
@@ -139,7 +136,9 @@ def _rehearse(batch: Batch, values: dict[bytes, bytes]) -> None:
         raise GraphtapeError(f"run {batch.run[:8]} has no spans")
     for span in tree.spans:
         for details in (span, *span.notes):
-            check_shapes(span.id, details.content, details.get)
+            shaped = details.content.keys() & SHAPES
+            given = {key: details.resolve(details.content[key]) for key in shaped}
+            check_shapes(span.id, given, given.get)
     annotate(tree)
     summary = summarize(batch.run, batch.session or batch.run, tree)
     Run(summary, lambda _: tree.spans).to_dict()

@@ -34,7 +34,7 @@ def list_tapes(directory: Path) -> list[TapeName]:
     return sorted(
         TapeName(writer, int(number))
         for writer, _, number in stems
-        if writer and number.isdecimal()
+        if writer and writer.isprintable() and number.isdecimal()
     )
 
 

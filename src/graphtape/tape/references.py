@@ -1,6 +1,7 @@
 """Finds the stored values that some events need."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import msgspec
 
@@ -24,5 +25,7 @@ def values_needed(
 
     decode = msgspec.msgpack.Decoder(ext_hook=follow).decode
     while unread:
-        decode(unread.pop())
+        # Readers show a damaged value as such, and it must not stop an export or a deletion.
+        with suppress(ValueError, TypeError, RecursionError):
+            decode(unread.pop())
     return needed
