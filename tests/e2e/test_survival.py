@@ -1,6 +1,5 @@
 """Processes that die, fork, crowd one store, or lose their disk."""
 
-import os
 import signal
 import subprocess
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import graphtape
+from support.disks import on_small_disk
 from support.processes import cli, environment, program, record, run
 from support.stored import last, outline
 
@@ -175,18 +175,7 @@ def test_a_directory_that_cannot_be_made():
 
 @pytest.mark.parametrize(("options", "reason"), [("size=64k", "No space"), ("ro", "Read-only")])
 def test_a_full_or_read_only_disk(options, reason):
-    os.mkdir("disk")
-    # A mount namespace of its own takes the mount away with the process.
-    mounted = [
-        "unshare",
-        "-rm",
-        "sh",
-        "-c",
-        f'mount -t tmpfs -o {options} none disk && exec "$@"',
-        "-",
-    ]
-    if run(["sh", "-c", 'exec "$@"', "-", *mounted, "true"]).returncode:
-        pytest.skip("this system can't mount a small disk")
+    mounted = on_small_disk(options)
     done = run([*mounted, *program(AGENT.replace("TROUBLE", "pass"))], {"GRAPHTAPE_DIR": "disk/s"})
     assert_goes_on(done, reason)
 

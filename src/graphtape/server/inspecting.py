@@ -1,67 +1,78 @@
-"""Checks a frame from another machine, so that nothing is stored that readers would trip on."""
+"""Checks frames from another machine, so that nothing is stored that readers would trip on."""
 
-import re
-from typing import Any, TypedDict
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from graphtape.errors import GraphtapeError
-from graphtape.model.shapes import SHAPES, check_shapes
+from graphtape.model.events import END_OF_TIME, RUN_ID
+from graphtape.model.shapes import SHAPES, ShapedFacts, check_shapes
 from graphtape.tape.frames import Frame
 from graphtape.tape.values import Values
-from graphtape.tape.wire import JOINED, MAX_LENGTH, REFERENCE, TYPED, digest_of
+from graphtape.tape.wire import JOINED, MAX_LENGTH, REFERENCE, TYPED, digest_of, pack
 
-_RUN_ID = re.compile(r"[0-9a-f]{32}")
-_YEAR_9000 = 221_845_392_000_000_000
 _MOST_EXPANDED = 16 * MAX_LENGTH
-# All the shapes as one type, which one call checks.
-_Facts = TypedDict("_Facts", SHAPES, total=False)  # type: ignore[misc]
+_REFERENCE = pack(msgspec.msgpack.Ext(REFERENCE, digest_of(b"")))[:2]
+"""What comes before the digest."""
+_AllFacts = list[ShapedFacts]
 _to_json, _from_json = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
 class Inspector:
-    """For the frames of one request, in order. Values that came earlier were checked then."""
+    """For one session's frames in one request. Values that came earlier were checked then."""
 
     def __init__(self) -> None:
+        self.wanted: set[bytes] = set()
+        """The values that were referred to, and had not come in this request."""
         self._values: dict[bytes, bytes] = {}
         self._sizes: dict[bytes, int] = {}
         self._size = 0
-        self._sound: set[bytes] = set()
-        """Content that has passed. One span's output is often the next one's input."""
+        self._decoded: list[Any] = []
         self._decode = msgspec.msgpack.Decoder(ext_hook=self._extension).decode
 
-    def fault_in(self, frame: Frame) -> str | None:
+    def fault_in(self, frames: Sequence[Frame]) -> str | None:
+        """Many frames at once cost far less than they do one by one."""
         try:
-            self._check(frame)
+            self._check(frames)
         except GraphtapeError as error:
             return str(error)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             return f"it is malformed ({str(error)[:100]})"
         return None
 
-    def _check(self, frame: Frame) -> None:
-        event = frame.event
-        if not _RUN_ID.fullmatch(frame.run):
-            raise GraphtapeError(f"{frame.run[:40]!r} is not a run id")
-        if frame.session == "":
-            raise GraphtapeError("the session's id is empty")
-        if not 0 <= event.at < _YEAR_9000:
-            raise GraphtapeError(f"the time of span {event.span[:40]} is out of range")
-        if event.facts:
-            _check_plain(event.facts)
-            msgspec.convert(event.facts, _Facts)
-        if frame.values:
-            if list(frame.values) != list(map(digest_of, frame.values.values())):
-                raise GraphtapeError("a value does not match its digest")
-            self._values.update(frame.values)
-            for digest in frame.values:
-                self._expanded_size(digest)
-        for name, encoded in event.content.items():
-            if (data := bytes(encoded)) not in self._sound:
-                self._measure(data)
-                self._sound.add(data)
-            if name in SHAPES:
-                self._check_shape(event.span, name, encoded)
+    def _check(self, frames: Sequence[Frame]) -> None:
+        for run, session in {(frame.run, frame.session) for frame in frames}:
+            if not RUN_ID.fullmatch(run):
+                raise GraphtapeError(f"{run[:40]!r} is not a run id")
+            if session == "":
+                raise GraphtapeError("the session's id is empty")
+        events = [frame.event for frame in frames]
+        if late := [event.span for event in events if not 0 <= event.at < END_OF_TIME]:
+            raise GraphtapeError(f"the time of span {late[0][:40]} is out of range")
+        facts = [event.facts for event in events if event.facts]
+        self._decoded = [facts]
+
+        values = [pair for frame in frames if frame.values for pair in frame.values.items()]
+        if any(digest != digest_of(data) for digest, data in values):
+            raise GraphtapeError("a value does not match its digest")
+        self._values.update(values)
+        for digest, data in values:
+            self._sizes[digest] = self._measure(data)
+        # One span's output is often the next one's input.
+        contents = {bytes(encoded) for event in events for encoded in event.content.values()}
+        references = {data for data in contents if data[:2] == _REFERENCE}
+        self.wanted.update({data[2:] for data in references}.difference(self._sizes))
+        self._measure(pack([*map(msgspec.Raw, contents - references)]))
+        # Bytes, NaN, times and keys that aren't text all come back changed.
+        if _from_json(_to_json(self._decoded)) != self._decoded:
+            raise GraphtapeError("it holds a value that is not plain data")
+
+        msgspec.convert(facts, _AllFacts)
+        for event in events:
+            for name in event.content:
+                if name in SHAPES:
+                    self._check_shape(event.span, name, event.content[name])
 
     def _check_shape(self, span: str, name: str, encoded: msgspec.Raw) -> None:
         absent = []
@@ -75,28 +86,27 @@ class Inspector:
         if not absent:
             check_shapes(span, [name], lambda _: value)
 
-    def _expanded_size(self, digest: bytes) -> int:
-        if digest not in self._sizes and digest in self._values:
-            self._sizes[digest] = self._measure(self._values[digest])
-        return self._sizes.get(digest, 0)
-
     def _measure(self, encoded: bytes) -> int:
-        """Raises unless it is JSON data that stays within reason once its references are read."""
-        outer, self._size = self._size, len(encoded)
-        try:
-            value = self._decode(encoded)
-            if value is not None and type(value) is not str:
-                _check_plain(value)
-            if self._size > _MOST_EXPANDED:
-                raise GraphtapeError("a value expands to more than any recording holds")
-            return self._size
-        finally:
-            self._size = outer
+        """Its size once its references are read. It is kept, to be checked with all the rest."""
+        self._size = len(encoded)
+        value = self._decode(encoded)
+        if value is not None and type(value) is not str:
+            self._decoded.append(value)
+        if self._size > _MOST_EXPANDED:
+            raise GraphtapeError("a value expands to more than any recording holds")
+        return self._size
 
     def _extension(self, code: int, data: memoryview) -> Any:
         if code == REFERENCE:
-            size = self._expanded_size(bytes(data))
-            self._size += size
+            digest = data.tobytes()
+            if digest in self._sizes:
+                self._size += self._sizes[digest]
+            elif digest in self._values:
+                outer = self._size
+                self._sizes[digest] = self._measure(self._values[digest])
+                self._size += outer
+            else:
+                self.wanted.add(digest)
             return None
         if code == JOINED:
             return self._decode(data)
@@ -106,9 +116,3 @@ class Inspector:
         if type(body) is bytes and name in ("bytes", "str"):
             return None
         return body
-
-
-def _check_plain(value: Any) -> None:
-    """Bytes, NaN, times and keys that aren't text all come back changed."""
-    if _from_json(_to_json(value)) != value:
-        raise GraphtapeError("it holds a value that is not plain data")

@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from starlette.concurrency import run_in_threadpool
@@ -30,6 +30,7 @@ class Upload:
     gone: bool
     receipt: Receipt
     error: Exception | None = None
+    wanted: dict[str, set[bytes]] = field(default_factory=dict)
 
 
 class Intake:
@@ -91,7 +92,9 @@ def _store_what_fits(store: Store, upload: Upload) -> None:
 
 
 def _store(store: Store, uploads: list[Upload]) -> None:
-    shipments = [Shipment(u.writer, [each.frame for each in u.frames], u.gone) for u in uploads]
+    shipments = [
+        Shipment(u.writer, [each.frame for each in u.frames], u.gone, u.wanted) for u in uploads
+    ]
     lacking = store.receive_many(shipments)
     for upload in uploads:
         upload.receipt.stored += len(upload.frames)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from operator import attrgetter
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
@@ -20,6 +21,7 @@ BODY_LIMIT = 80 * 2**20
 """Room for the largest value that a tape holds."""
 
 _WRITER = re.compile(r"[\w-]{1,100}", re.ASCII)
+_START = attrgetter("start")
 
 logger = logging.getLogger("graphtape")
 
@@ -46,18 +48,35 @@ def _inspected(writer: str, body: bytes, gone: bool) -> Upload:
     except GraphtapeError as error:
         raise UsageError(f"the server can't read the body: {error}") from None
     refused: list[Refusal] = []
-    inspector, sound, start = Inspector(), [], len(HEADER)
+    sessions: dict[str, list[Placed]] = {}
+    start = len(HEADER)
     for item, end in read_frames(body, start, finished=True):
         if isinstance(item, Damage):
             refused.append(Refusal(start, end, "it is damaged, or from a later graphtape"))
-        elif fault := inspector.fault_in(item):
-            refused.append(Refusal(start, end, fault))
         else:
-            sound.append(Placed(item, start, end))
+            sessions.setdefault(item.session or item.run, []).append(Placed(item, start, end))
         start = end
     if start < len(body):
         refused.append(Refusal(start, len(body), "it is cut short"))
-    return Upload(writer, sound, gone, Receipt(0, refused, set()))
+
+    upload = Upload(writer, [], gone, Receipt(0, refused, set()))
+    for session, frames in sessions.items():
+        inspector = Inspector()
+        if inspector.fault_in([each.frame for each in frames]) is None:
+            upload.frames += frames
+        else:
+            inspector = Inspector()
+            for each in frames:
+                if fault := inspector.fault_in([each.frame]):
+                    refused.append(Refusal(each.start, each.end, fault))
+                else:
+                    upload.frames.append(each)
+        if inspector.wanted:
+            upload.wanted[session] = inspector.wanted
+    # In the tape's order again, in which a run may join a session.
+    upload.frames.sort(key=_START)
+    refused.sort(key=_START)
+    return upload
 
 
 ROUTES = [Route("/v1/tapes/{writer}", receive_tape, methods=["POST"])]

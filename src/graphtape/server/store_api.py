@@ -106,11 +106,10 @@ def _runs_in(body: bytes) -> list[Prepared]:
     for batch, values in runs:
         if batch.writer != IMPORTED or not batch.events:
             raise UsageError("the runs are not imported ones")
-        inspector = Inspector()
-        for number, event in enumerate(batch.events):
-            frame = Frame(batch.run, batch.session, event, {} if number else values)
-            if fault := inspector.fault_in(frame):
-                raise UsageError(f"the server refused run {batch.run[:8]}: {fault}")
+        frames = [Frame(batch.run, batch.session, event, {}) for event in batch.events]
+        frames[0].values = values
+        if fault := Inspector().fault_in(frames):
+            raise UsageError(f"the server refused run {batch.run[:8]}: {fault}")
     return runs
 
 

@@ -1,19 +1,67 @@
 """Deletes runs so that their content is in no file of graphtape's afterwards."""
 
-from collections.abc import Iterator, Sequence
+import logging
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from msgspec import msgpack
 
 from graphtape.errors import GraphtapeError
 from graphtape.model.events import Begin
-from graphtape.store.archive import Archive, ValueSource, is_local, packed
+from graphtape.store.archive import Archive, ValueSource, decompress, is_local, packed
 from graphtape.store.database import Database, Pack, Sql
 from graphtape.store.reader import unfinished
-from graphtape.tape.files import ERASED_SUFFIX, list_tapes, open_private
+from graphtape.tape.files import ERASED_SUFFIX, is_live, list_tapes, open_private, try_lock
 from graphtape.tape.frames import HEADER
 from graphtape.tape.references import values_needed
 
 _ZEROS = bytes(2**20)
 _SCOPES_AT_ONCE = 2000
+_UNFINISHED = "erasing-"
+"""Starts the name of a file that is there from a deletion's commit until its content is gone."""
+
+logger = logging.getLogger("graphtape")
+
+
+def erase_here(database: Database, directory: Path, run_ids: Sequence[str]) -> None:
+    """For the store in `directory`. Once the rows are gone, nobody can ask for this again."""
+    mark = directory / (_UNFINISHED + os.urandom(8).hex())
+    with ExitStack() as held:
+        with database.transaction():
+            erase(database, run_ids)
+            blank_ingested_tapes(database, directory)
+            if directory.is_dir():
+                try_lock(held.enter_context(open(mark, "wb", opener=open_private)).fileno())
+        try:
+            database.give_space_back()
+        except GraphtapeError as error:
+            raise GraphtapeError(f"{error}. {_not_yet(database)}") from None
+    mark.unlink(missing_ok=True)
+
+
+def finish_erasing(database: Database, directory: Path) -> None:
+    """Goes on with deletions that were killed, or ran out of space. Reading need not wait."""
+    marks = [mark for mark in directory.glob(f"{_UNFINISHED}*") if not is_live(mark)]
+    if not marks:
+        return
+    with suppress(GraphtapeError, OSError):
+        # A try that can't succeed would fill the disk under whoever is recording.
+        if shutil.disk_usage(directory).free > 2 * os.path.getsize(database.location):
+            database.give_space_back()
+            for mark in marks:
+                mark.unlink(missing_ok=True)
+            return
+    logger.warning("graphtape: %s", _not_yet(database))
+
+
+def _not_yet(database: Database) -> str:
+    return (
+        f"Deleted runs are no longer listed, but their content is still in {database.location}."
+        " The next command erases it, given free space of twice that file's size"
+    )
 
 
 def warn_writers(directory: Path) -> None:
@@ -29,18 +77,12 @@ def erase(database: Database, run_ids: Sequence[str]) -> None:
     scopes = database.column("SELECT DISTINCT scope FROM batches WHERE run IN ?", chosen)
     _refuse_if_running(database, scopes)
     # The rows go last: where there are no transactions, a deletion that stops can be asked again.
-    sharing = database.rows(
-        "SELECT DISTINCT scope, run FROM batches WHERE scope IN ? AND run NOT IN ? ORDER BY scope",
-        [scopes, *chosen],
-    )
-    staying: dict[int, list[str]] = {}
-    for scope, run_id in sharing:
-        staying.setdefault(scope, []).append(run_id)
-    database.replace_packs([scope for scope in scopes if scope not in staying], [])
-    shared = list(staying)
-    for start in range(0, len(shared), _SCOPES_AT_ONCE):
-        some = {scope: staying[scope] for scope in shared[start : start + _SCOPES_AT_ONCE]}
-        database.replace_packs(some, list(_still_needed(database, some)))
+    for start in range(0, len(scopes), _SCOPES_AT_ONCE):
+        some = scopes[start : start + _SCOPES_AT_ONCE]
+        removed = database.replace_packs(some, _needed(database, some, chosen[0]))
+        if removed:
+            # Uploads that came meanwhile have been acknowledged, and rely on what was there.
+            database.put_packs(_needed(database, some, chosen[0], removed))
     database.delete("batches", Sql("run IN ?", chosen))
     database.delete("visits", Sql("run IN ?", chosen))
     database.delete("links", Sql("run IN ? OR resumes IN ?", chosen * 2))
@@ -78,12 +120,32 @@ def _refuse_if_running(database: Database, scopes: list[int]) -> None:
         )
 
 
-def _still_needed(database: Database, runs_by_scope: dict[int, list[str]]) -> Iterator[Pack]:
-    archive, packs = Archive(database), database.packs_for(runs_by_scope)
-    for scope, run_ids in runs_by_scope.items():
+def _needed(
+    database: Database, scopes: list[int], going: list[str], removed: Sequence[Pack] = ()
+) -> list[Pack]:
+    """The values of the runs that stay; or, of those, the ones that only `removed` holds."""
+    archive, packs = Archive(database), database.packs_for(scopes)
+    query = "SELECT DISTINCT scope, run FROM batches WHERE scope IN ? AND run NOT IN ?"
+    staying: dict[int, list[str]] = {}
+    for scope, run_id in database.rows(query, [scopes, going]):
+        staying.setdefault(scope, []).append(run_id)
+    former: dict[int, list[Pack]] = {}
+    for each in removed:
+        former.setdefault(each.scope, []).append(each)
+    needed: list[Pack] = []
+    for scope, run_ids in staying.items():
         batches = (batch for each in archive.stored(run_ids).values() for batch in each)
         events = (event for batch in batches if batch.scope == scope for event in batch.events)
-        yield from packed({scope: values_needed(events, ValueSource(archive, [scope], packs))})
+        at_hand = {scope: _unpacked(former.get(scope, ()))}
+        values = values_needed(events, ValueSource(archive, [scope], packs, at_hand))
+        for digest in packs.known(scope, values) if removed else ():
+            del values[digest]
+        needed += packed({scope: values})
+    return needed
+
+
+def _unpacked(packs: Iterable[Pack]) -> dict[bytes, bytes]:
+    return {k: v for each in packs for k, v in msgpack.decode(decompress(each.data)).items()}
 
 
 def blank_ingested_tapes(database: Database, directory: Path) -> None:

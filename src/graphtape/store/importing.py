@@ -1,10 +1,11 @@
 """Takes in runs that were not recorded here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from graphtape.model.events import End, Event
-from graphtape.store.archive import IMPORTED, Archive, Arrivals, Batch, distinct
+from graphtape.store.archive import IMPORTED, Archive, Arrivals, Batch, distinct, scope_of
 from graphtape.store.database import Database
 from graphtape.store.preparing import Prepared
 from graphtape.store.writing import absorb, mark_crashes
@@ -26,6 +27,8 @@ class Shipment(NamedTuple):
     frames: Iterable[Frame]
     gone: bool = False
     """The writer's process is dead, so its open spans have crashed."""
+    wanted: Mapping[str, Collection[bytes]] = MappingProxyType({})
+    """By session, the values that the frames refer to and don't bring."""
 
 
 def add_runs(database: Database, runs: Sequence[Prepared]) -> list[Imported]:
@@ -33,7 +36,9 @@ def add_runs(database: Database, runs: Sequence[Prepared]) -> list[Imported]:
     results, chosen = [], {}
     with database.transaction():
         known = archive.stored(run.batch.run for run in runs)
-        before = set(known)
+        # Without transactions, an import can stop between its events and its rows.
+        before = set(database.column("SELECT id FROM run_rows WHERE id IN ?", [list(known)]))
+        known = {run_id: known[run_id] for run_id in before}
         for run in runs:
             stored = distinct(known.get(run.batch.run, []))
             added = not stored or _continues(run.batch, stored)
@@ -54,7 +59,9 @@ def merge_runs(database: Database, runs: Sequence[Prepared]) -> None:
 
 def receive(database: Database, shipments: Iterable[Shipment]) -> set[str]:
     arrivals, gone = Arrivals(), []
+    wanted: list[tuple[str, Collection[bytes]]] = []
     for shipment in shipments:
+        wanted += shipment.wanted.items()
         for frame in shipment.frames:
             arrivals.add_frame(frame, SHIPPED + shipment.writer)
         if shipment.gone:
@@ -63,7 +70,13 @@ def receive(database: Database, shipments: Iterable[Shipment]) -> set[str]:
         reader = absorb(database, arrivals)
         for writer in gone:
             mark_crashes(database, writer)
-    lacking = reader.packs.lacking
+    packs, lacking = reader.packs, reader.packs.lacking
+    # Deriving rows reads only some of a run's values, and a deletion may have taken any.
+    for session, digests in wanted:
+        scope = scope_of(session)
+        unsure = {*digests}.difference(arrivals.values.get(scope, ()), packs.known(scope, digests))
+        if not all(packs.holding(scope, digest) for digest in unsure):
+            lacking.add(scope)
     return {b.session or b.run for b in arrivals.batches.values() if b.scope in lacking}
 
 

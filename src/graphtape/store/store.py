@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphtape.errors import GraphtapeError
-from graphtape.store import upkeep
+from graphtape.store import erase, upkeep
 from graphtape.store.answers import Answers
 from graphtape.store.database import Database
 from graphtape.store.ingest import ingest, unread_bytes
@@ -98,16 +98,15 @@ class Store(Answers):
         return receive(self._writable(), shipments)
 
     def delete(self, run_ids: Sequence[str]) -> None:
-        from graphtape.store import erase
-
         if self.is_embedded:
             erase.warn_writers(self.directory)
         self.catch_up()
-        with self.database.transaction():
-            erase.erase(self.database, run_ids)
-            if self.is_embedded:
-                erase.blank_ingested_tapes(self.database, self.directory)
-        self.database.give_space_back()
+        if self.is_embedded:
+            erase.erase_here(self.database, self.directory, run_ids)
+        else:
+            with self.database.transaction():
+                erase.erase(self.database, run_ids)
+            self.database.give_space_back()
 
     def rebuild(self) -> None:
         """Makes the derived tables again from the events."""
@@ -138,6 +137,8 @@ class Store(Answers):
         exists = self._exists()
         self.database = Sqlite(self.directory if exists else None)
         self._inode = self._inode_on_disk() if exists else None
+        if exists:
+            erase.finish_erasing(self.database, self.directory)
 
     def _inode_on_disk(self) -> int | None:
         try:

@@ -1,0 +1,174 @@
+"""Late spans, writes that stop halfway, and deletions that race with uploads."""
+
+import itertools
+
+import pytest
+
+import graphtape
+from graphtape.errors import GraphtapeError
+from graphtape.formats.otlp.json_encoding import decode_request
+from graphtape.formats.otlp.receiving import translate
+from graphtape.formats.tape import read_tape, write_tape
+from graphtape.shipping.delivery import encode_frames
+from graphtape.store.filters import Filters
+from graphtape.store.opening import store_at
+from graphtape.tape.frames import HEADER
+from support.fuzzing.reading import Site
+from support.models import Scripted
+from support.telemetry import START, request_of, wire_span
+from support.workshop import helper
+
+ALL = Filters()
+FAILED = {"status": {"code": 2, "message": "no stock"}}
+MODEL = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-4o-mini"}
+
+
+def send(store, *spans):
+    translated = translate(decode_request(request_of(*spans)))
+    assert not translated.rejected, translated.reason
+    store.merge(translated.parts)
+
+
+def trace(number):
+    """The root began two months before the rest, and names another session."""
+    id, used = f"{number + 1:032x}", {**MODEL, "gen_ai.usage.input_tokens": 7}
+    early = {"startTimeUnixNano": str(START - 60 * 86400 * 10**9)}
+    return [
+        wire_span(1, None, "root", {"session.id": f"right{number}"}, id, **early, **FAILED),
+        wire_span(2, 1, "outer", {**used, "session.id": f"wrong{number}"}, id, **FAILED),
+        wire_span(3, 2, "inner", {**used, "input.value": "needle " * 30}, id, **FAILED),
+    ]
+
+
+def answers(store):
+    runs = sorted((run.to_dict() for run in store.runs(ALL)), key=lambda run: run["id"])
+    return {
+        "runs": runs,
+        "sessions": sorted(session.id for session in store.sessions()),
+        "totals": store.overview(ALL),
+        "models": store.breakdown(ALL, "model"),
+        "errors": [(group["name"], group["count"]) for group in store.errors(ALL)],
+        "found": len(store.search(Filters(search="needle"))),
+        "spans": store.sql("SELECT run_id, id, kind, agent FROM spans ORDER BY 1, 2")["rows"],
+    }
+
+
+def test_late_spans_that_move_the_start_and_the_session_leave_one_run(team, tmp_path):
+    orders = [list(each) for each in itertools.permutations(range(3))]
+    for turn in range(3):
+        send(team.store, *(trace(n)[order[turn]] for n, order in enumerate(orders)))
+    at_once = store_at(str(tmp_path / "at once"))
+    send(at_once, *(span for n in range(len(orders)) for span in trace(n)))
+
+    expected = answers(at_once)
+    assert expected["sessions"] == [f"right{n}" for n in range(len(orders))]
+    assert answers(team.store) == expected
+    team.store.delete(team.store.run_ids(ALL))
+    assert team.store.database.column("SELECT count(*) FROM packs") == [0]
+
+
+def test_the_session_does_not_depend_on_how_spans_were_split(team):
+    """The child outlives the root, as a task that was left running does."""
+    late = {"endTimeUnixNano": str(START + 10**10)}
+    send(team.store, wire_span(1, None, "root", {"session.id": "right"}))
+    send(team.store, wire_span(2, 1, "child", {"session.id": "wrong"}, **late))
+
+    assert team.store.run("last").session_id == "right"
+
+
+def test_pages_of_runs_that_began_together_miss_and_repeat_none(team):
+    ids = [f"{n:032x}" for n in (5, 1, 9, 3, 7, 2, 8, 4, 6, 10, 12, 11)]
+    for start in range(0, len(ids), 4):
+        send(team.store, *(wire_span(1, trace=id) for id in ids[start : start + 4]))
+
+    runs = [run.id for at in range(0, 12, 3) for run in team.store.runs(ALL, 3, at)]
+    sessions = [each.id for at in range(0, 12, 3) for each in team.store.sessions(3, at)]
+    assert sorted(runs) == sorted(sessions) == sorted(ids)
+
+
+def test_absurd_token_counts_stop_no_total(team):
+    used = {**MODEL, "gen_ai.usage.input_tokens": 2**53 - 1}
+    spans = [wire_span(1, None, "call", used, f"{n + 1:032x}") for n in range(1030)]
+    send(team.store, *spans)
+
+    totals = team.store.overview(ALL)["totals"]
+    assert totals["count"] == 1030 and (totals["input_tokens"] or 0) >= 0
+
+
+def test_a_session_with_a_nul_in_its_name_is_listed(team):
+    send(team.store, wire_span(1, attributes={"session.id": "a\0b"}))
+
+    assert [len(session.runs) for session in team.store.sessions()] == [1]
+
+
+def failing(monkeypatch, database, method):
+    def fail(*_):
+        raise GraphtapeError("the connection was lost")
+
+    monkeypatch.setattr(database, method, fail)
+
+
+def test_an_import_that_stopped_halfway_can_be_asked_again(team, monkeypatch):
+    helper("q", "A")
+    local = store_at(None)
+    local.catch_up()
+    runs = read_tape(write_tape(local, local.run("last")))
+    team.store.merge([])
+    with monkeypatch.context() as patch, pytest.raises(GraphtapeError):
+        failing(patch, team.store.database, "put_runs")
+        team.store.add(runs)
+
+    assert [each.added for each in team.store.add(runs)] == [True]
+    assert team.store.run("last").to_dict() == local.run("last").to_dict()
+
+
+def test_a_deletion_that_stopped_halfway_can_be_asked_again(team, monkeypatch):
+    helper("q", "A")
+    store = team.shipped()
+    run_id = store.run("last").id
+    with monkeypatch.context() as patch, pytest.raises(GraphtapeError):
+        failing(patch, store.database, "remove_runs")
+        store.delete([run_id])
+
+    store.delete([store.run(run_id).id])
+    assert store.runs(ALL) == []
+
+
+def test_a_run_that_arrives_while_its_session_is_deleted_keeps_its_values(team):
+    database = team.store.database
+    if database.excludes_writers:
+        pytest.skip("a deletion keeps uploads waiting")
+    helper("an old question " * 20, metadata={"session_id": "s"})
+    old = team.shipped().run_ids(ALL)
+    helper("a new question " * 20, metadata={"session_id": "s"})
+    frames, replace_packs = team.new_frames(), database.replace_packs
+
+    def after_an_upload(*arguments):
+        team.store.receive("agent", frames)
+        monkeypatch.undo()
+        return replace_packs(*arguments)
+
+    expected = graphtape.load("last").to_dict()
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(database, "replace_packs", after_an_upload)
+        team.store.delete(old)
+    assert [run.to_dict() for run in team.store.runs(ALL)] == [expected]
+
+
+def test_any_value_that_went_with_a_deleted_run_is_asked_for_again(team):
+    """No row is derived from the tools that a model was offered."""
+
+    tools = [{"name": "lookup", "description": "Finds an order. " * 20, "parameters": {}}]
+
+    def ask(model):
+        with graphtape.session("s"):
+            model.invoke("hi")
+
+    ask(Scripted())
+    ask(Scripted().bind_tools(tools))
+    store = team.shipped()
+    store.delete([store.run("last").id])
+    ask(Scripted().bind_tools(tools))
+    body = HEADER + encode_frames(team.new_frames())
+
+    assert Site(store).request("POST", "/v1/tapes/agent", body).json()["lacking"] == ["s"]
