@@ -52,6 +52,29 @@ test-oldest: $(UV)
 		langgraph==1.2.0 langchain-core==1.4.7
 	.venv-oldest/bin/pytest $(PYTEST_ARGS) $(addprefix tests/,adapters record replay retrieval)
 
+# The whole suite on the other Pythons that are supported. Each must be on PATH, or known to uv.
+PYTHONS ?= 3.12 3.13
+.PHONY: test-pythons test-langgraph fuzz
+test-pythons: $(addprefix test-python-,$(PYTHONS))
+test-python-%: $(UV)
+	$(UV) venv --quiet --allow-existing --python $* .venv-$*
+	$(INSTALL) --python .venv-$* --reinstall-package graphtape --editable '.[demo,otlp]' --group dev
+	.venv-$*/bin/pytest $(PYTEST_ARGS)
+
+# Mutated inputs to every reader, and jobs that are killed or run out of room. SEED is the first.
+SEED ?= 0
+CASES_EACH ?= 200
+fuzz: .venv/installed
+	PYTHONPATH=$(CURDIR)/tests $(BIN)/python -m support.fuzzing $(SEED) $(CASES_EACH)
+	MISHAPS=40 $(BIN)/pytest $(PYTEST_ARGS) -m slow tests/e2e/test_mishaps.py
+
+# LangGraph's own tests, downloaded for the version in .venv: recording must change no outcome.
+test-langgraph: .venv/installed
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-langgraph
+	$(INSTALL) --python .venv-langgraph --reinstall-package graphtape . -r scripts/upstream_tests.txt \
+		$$($(UV) pip freeze --quiet --python .venv | grep '^langgraph==')
+	.venv-langgraph/bin/python scripts/upstream_tests.py .venv-langgraph/source $(PYTEST_ARGS)
+
 # The peers get an environment of their own, and are never dependencies.
 benchmark: $(UV) benchmark-frameworks
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-benchmark
