@@ -46,7 +46,7 @@ def test_words_are_found_where_they_were_said(team):
     [hit] = store.search(Filters(search="warehouse"))
     spans = {span.id: span.name for span in store.run(hit["run"]["id"]).spans}
     assert spans[hit["matches"][0]["span_id"]] == "lookup"
-    assert "ORD-1234 left the warehouse" in hit["matches"][0]["snippet"]
+    assert hit["matches"][0]["snippet"] == "ORD-1234 left the warehouse"
 
 
 def test_what_is_typed_is_text(team):

@@ -15,6 +15,7 @@ MOST_CHARACTERS = 20_000_000
 RECENT_MESSAGES = 20
 """Of a history that the caller passes in, the earlier messages belong to earlier runs."""
 
+BETWEEN_TEXTS = "\x1f"
 PLUMBING = frozenset({"$bytes", "base64", "response_metadata", "usage_metadata", "type"})
 _SAID_IN_A_MESSAGE = ("content", "tool_calls", "invalid_tool_calls")
 _NOTED = {"summary": ("question", "answer"), "custom": ("name", "data")}
@@ -61,7 +62,7 @@ def passages_of(spans: list[Span], in_session: bool) -> list[Passage]:
             if note.kind in _NOTED:
                 found.add(span, list(map(note.get, _NOTED[note.kind])))
     return [
-        Passage(span.id, span.kind, span.name, _storable("\n".join(texts)))
+        Passage(span.id, span.kind, span.name, _storable(BETWEEN_TEXTS.join(texts)))
         for span in spans
         if (texts := found.texts.get(span))
     ]
@@ -89,7 +90,7 @@ class _Found:
         texts: list[str] = []
         self._walk(values, texts)
         if texts and self._room > 0:
-            kept = "\n".join(texts)[: self._room]
+            kept = BETWEEN_TEXTS.join(texts)[: self._room]
             self._room -= len(kept)
             self.texts.setdefault(span, []).append(kept)
 

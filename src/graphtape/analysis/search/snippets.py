@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from itertools import accumulate
 from typing import Any
 
-from graphtape.analysis.search.passages import Passage
+from graphtape.analysis.search.passages import BETWEEN_TEXTS, Passage
 from graphtape.analysis.search.words import Term, fold, folded_length
 
 _BEFORE, _AFTER = 60, 160
@@ -37,9 +37,9 @@ class Highlighter:
         ends = range(1, len(text) + 1) if text.isascii() else _folded_ends(text)
         first = bisect_right(ends, at)
         start, stop = max(first - _BEFORE, 0), min(first + _AFTER, len(text))
-        # A line may be a field of its own, which has nothing to do with the one before.
-        if is_new_line := (line := text.rfind("\n", start, first)) >= 0:
-            start = line + 1
+        # The field before has nothing to do with this one.
+        if is_whole := (between := text.rfind(BETWEEN_TEXTS, start, first)) >= 0:
+            start = between + 1
         elif start and (space := text.find(" ", start, first)) >= 0:
             start = space + 1
         marks = []
@@ -50,13 +50,13 @@ class Highlighter:
                     break
                 marks.append((begins, min(bisect_left(ends, match.end() - 1) + 1, stop)))
 
-        parts = [("…" * (start > 0 and not is_new_line), False)]
+        parts = [("…" * (start > 0 and not is_whole), False)]
         for begins, ended in sorted(marks):
             if ended > start:
                 parts += [(text[start:begins], False), (text[max(begins, start) : ended], True)]
                 start = ended
         parts.append((text[start:stop] + "…" * (stop < len(text)), False))
-        shown = [{"text": _BLANKS.sub(" ", part), "hit": hit} for part, hit in parts if part]
+        shown = [{"text": _on_one_line(part), "hit": hit} for part, hit in parts if part]
         return {
             "span_id": passage.span_id,
             "kind": passage.kind,
@@ -64,6 +64,10 @@ class Highlighter:
             "snippet": "".join(str(part["text"]) for part in shown),
             "parts": shown,
         }
+
+
+def _on_one_line(text: str) -> str:
+    return _BLANKS.sub(" ", text.replace(BETWEEN_TEXTS, " · "))
 
 
 def _folded_ends(text: str) -> list[int]:
