@@ -2,7 +2,7 @@
 
 Each input is measured at a quarter of its size and whole, so linear work shows a growth of about
 4x and quadratic work 16x. Commands and routes run in the measuring process, without Python's
-start-up.
+start-up. Those whose output repeats every prompt are timed only with `--scale 0.25` or less.
 """
 
 import argparse
@@ -38,8 +38,11 @@ SUPERLINEAR = 1.75 * SHRUNK
 NOTICEABLE_MS = 50
 RUNS_DIFFER = 3
 QUERY = "select kind, count(*) from spans group by kind"
+LIVE = "ingest one more span"
 ALWAYS = ("record", "ingest")
 """The other operations read what these leave."""
+REPEATING = ("show --json", "/api/runs/RUN", "export events", "export otlp")
+"""These spell out every prompt and state, which at the whole size is gigabytes."""
 
 
 def recording(program) -> Operations:
@@ -142,22 +145,42 @@ def commands(run, other) -> Operations:
             yield f"import {format}", partial(command, "import", file)
 
 
-def operations(program) -> Operations:
+def following(program) -> Operations:
+    """What a viewer pays for each new span of a run that is still going."""
+    graphtape.configure(dir="live")
+    graphtape.instrument()
+    with graphtape.agent("live"):
+        program()
+        open_store()
+        with graphtape.span("one more"):
+            yield LIVE, open_store
+    graphtape.uninstrument()
+
+
+def operations(program, is_chosen) -> Operations:
     yield from recording(program)
     run, other = graphtape.runs(limit=2)
     yield from functions(run, program)
     yield from routes(run, other)
     yield from commands(run, other)
+    if is_chosen(LIVE):
+        yield from following(program)
 
 
 def measure(input, size, options, small=None):
     """Milliseconds by operation, or why it refused. Given `small`, prints each beside that."""
     program, taken = INPUTS[input].build(size), {}
+
+    def is_chosen(name):
+        if name in REPEATING and size > max(INPUTS[input].size // SHRUNK, 1):
+            return False
+        return re.search(options.only, name) and not re.search(options.skip, name)
+
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ.update(GRAPHTAPE_DIR=f"{folder}/store", GRAPHTAPE_STRICT="1")
         graphtape.configure(dir=f"{folder}/store", url="")
-        for name, operation in operations(program):
-            chosen = re.search(options.only, name) and not re.search(options.skip, name)
+        for name, operation in operations(program, is_chosen):
+            chosen = is_chosen(name)
             if not chosen and name not in ALWAYS:
                 continue
             profile = cProfile.Profile() if chosen and options.profile else None
