@@ -19,12 +19,12 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
 from functools import partial
 
+from click.testing import CliRunner
 from extreme_inputs import INPUTS
 from starlette.testclient import TestClient
-from typer.testing import CliRunner
 
 import graphtape
-from graphtape.cli import app_for
+from graphtape import cli
 from graphtape.formats.files import EXPORTERS
 from graphtape.server.app import create_app
 from graphtape.server.live import Watcher
@@ -118,7 +118,7 @@ def routes(run, other) -> Operations:
 
 
 def command(*arguments):
-    done = CliRunner().invoke(app_for(list(arguments)), arguments, catch_exceptions=False)
+    done = CliRunner().invoke(cli.app, arguments, catch_exceptions=False)
     assert done.exit_code in (0, RUNS_DIFFER), done.output[-1000:]
 
 
