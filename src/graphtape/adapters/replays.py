@@ -1,7 +1,8 @@
 """Begins and ends a replay in this process."""
 
 import os
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -97,6 +98,13 @@ def join_replay(folder: str) -> None:
     place = Path(folder)
     plan = msgspec.json.decode((place / PLAN_FILE).read_bytes(), type=Plan)
     _begin(Replayer(Source.from_file(place / TAPE_FILE), plan, Ledger(place)), Patches())
+    sys.excepthook = partial(_unless_diverged, sys.excepthook)
+
+
+def _unless_diverged(show: Callable[..., object], cls: type[BaseException], *rest: object) -> None:
+    """The command prints the report, which a traceback through the framework would only bury."""
+    if cls is not ReplayError:
+        show(cls, *rest)
 
 
 def _listed(names: Iterable[str]) -> list[str]:

@@ -4,12 +4,14 @@ Nothing is imported because a tape names it, and no `__init__` of the program's 
 looked for among those already loaded, and is built only if it holds data.
 """
 
+import argparse
 import collections
 import dataclasses
 import datetime
 import decimal
 import enum
 import fractions
+import ipaddress
 import pathlib
 import sys
 import types
@@ -49,11 +51,37 @@ def _table(cls: Any, body: Any) -> Any:
     return table
 
 
+def _series(cls: Any, body: Any) -> Any:
+    """One with no name and no repeated label is written as just its items."""
+    parts = body.keys() - {"name"} in ({"values"}, {"index", "values"})
+    if not (parts and isinstance(body["values"], dict | list)):
+        return cls(body)
+    return cls(body["values"], index=body.get("index"), name=body.get("name"))
+
+
+def _image(cls: Any, body: Any) -> Any:
+    image = sys.modules["PIL.Image"].frombytes(body["mode"], body["size"], body["pixels"])
+    if body.get("palette"):
+        image.putpalette(body["palette"])
+    return image
+
+
 builders: dict[str, Builder] = {
     "numpy.ndarray": _array,
     "numpy.generic": lambda cls, body: cls(body),
     "pandas.DataFrame": _table,
     "pandas.core.frame.DataFrame": _table,
+    "pandas.Series": _series,
+    "pandas.core.series.Series": _series,
+    "pandas.Timestamp": lambda cls, body: cls(body),
+    "pandas._libs.tslibs.timestamps.Timestamp": lambda cls, body: cls(body),
+    "pandas._libs.tslibs.nattype.NaTType": lambda cls, body: sys.modules["pandas"].NaT,
+    "pandas.api.typing.NaTType": lambda cls, body: sys.modules["pandas"].NaT,
+    "PIL.Image.Image": _image,
+    # For their subclasses.
+    "datetime.date": lambda cls, body: cls.fromisoformat(body),
+    "datetime.timedelta": lambda cls, body: cls(seconds=body),
+    "pydantic.networks._BaseMultiHostUrl": lambda cls, body: cls(body),
     "pydantic.networks._BaseUrl": lambda cls, body: cls(body),
     "pydantic.types._SecretBase": lambda cls, body: cls(body),
     "pydantic.main.BaseModel": lambda cls, body: cls.model_construct(**body),
@@ -64,7 +92,9 @@ builders: dict[str, Builder] = {
 _FROM_BODY: list[type] = [
     tuple, set, frozenset, bytearray, complex, collections.deque, collections.OrderedDict,
     collections.Counter, decimal.Decimal, fractions.Fraction, uuid.UUID, type(pathlib.Path()),
-    pathlib.PurePosixPath,
+    pathlib.PurePosixPath, collections.ChainMap, collections.UserDict, collections.UserList,
+    types.MappingProxyType, ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network,
+    ipaddress.IPv6Network,
 ]  # fmt: skip
 _STANDARD: dict[str, Callable[[Any], Any]] = {
     **{qualified_name(cls): cls for cls in _FROM_BODY},
@@ -79,6 +109,8 @@ _STANDARD: dict[str, Callable[[Any], Any]] = {
     "datetime.time": datetime.time.fromisoformat,
     "datetime.datetime": datetime.datetime.fromisoformat,
     "datetime.timedelta": lambda body: datetime.timedelta(seconds=body),
+    "range": lambda body: range(body["start"], body["stop"], body["step"]),
+    "argparse.Namespace": lambda body: argparse.Namespace(**body),
     "types.SimpleNamespace": lambda body: types.SimpleNamespace(**body),
 }
 

@@ -20,6 +20,8 @@ class Place:
     live: bool = False
     miss: Finding | None = None
     """Why it has no answer. It is reported when the answer is asked for."""
+    entered: bool = False
+    """A call with the fork's node inside, such as a subagent's tool. Its body has to run."""
     call_id: str | None = None
     asked: bool = False
     other_resume: bool = False

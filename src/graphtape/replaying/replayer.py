@@ -39,6 +39,7 @@ class Replayer:
         self._matcher = Matcher(source)
         spans = source.runs[plan.target].spans if plan.fork else []
         self._fork = Fork(address.visit_named(spans, plan.fork) if plan.fork else [])
+        self._around_fork = {span for node in self._fork.visit for span in source.path(node)}
         self._places: dict[OpenSpan | None, Place | None] = {}
         self._taken: set[object] = set()
         self._stopped: Finding | None = None
@@ -89,7 +90,7 @@ class Replayer:
             self.check_wire(span.parent if span else None)
         if place is not None and self._stopped is None:
             place.asked = True
-            if place.live:
+            if place.live or place.entered:
                 return None
             if place.miss is not None and allowed and not _is_wire(place):
                 place.live = True
@@ -183,7 +184,9 @@ class Replayer:
         else:
             self._locate_container(place, content)
         if place.recorded is not None:
-            served = is_call and not place.live and self._can_serve(place.recorded)
+            place.entered = is_call and place.recorded in self._around_fork
+            runs = place.live or place.entered
+            served = is_call and not runs and self._can_serve(place.recorded)
             if served:
                 place.facts["served"] = True
             self._matcher.forget(place.recorded)

@@ -5,29 +5,53 @@ from types import ModuleType
 from typing import Any
 
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables.config import var_child_runnable_config
 
 from graphtape.adapters.langchain.calls import span_in_context
 from graphtape.adapters.langchain.replay import seams
+from graphtape.adapters.langchain.replay.message_ids import renew_ids
 from graphtape.adapters.langchain.replay.pauses import Pauses
 from graphtape.adapters.langchain.replay.seams import Found
+from graphtape.adapters.langchain.tool_writes import SEND
+from graphtape.model.span import Span
 from graphtape.record.patches import Patches
 from graphtape.replaying.answers import Answer
 from graphtape.replaying.replayer import Replayer
 
 
 def hold(patches: Patches, base: ModuleType) -> None:
-    wrappers = seams.calls(partial(_find, Pauses()), "_run", "_arun")
+    wrappers = seams.calls(partial(_find, Pauses(), set()), "_run", "_arun")
     seams.hold_methods(patches, base.BaseTool, wrappers)
 
 
-def _find(pauses: Pauses, replayer: Replayer, tool: Any) -> Found:
+def _find(pauses: Pauses, sent: set[object], replayer: Replayer, tool: Any) -> Found:
     span = span_in_context()
     answer = replayer.answer(span)
     if answer is None:
         return None
     place = replayer.place_of(span)
     assert place is not None
-    return answer, partial(_result, pauses, answer, tool, place.call_id)
+    path = replayer.source.path(answer.recorded)
+
+    def result() -> Any:
+        _send_again(answer, path, sent)
+        output = _result(pauses, answer, tool, place.call_id)
+        renew_ids(output, path)
+        return output
+
+    return answer, result
+
+
+def _send_again(answer: Answer, path: list[Span], sent: set[object]) -> None:
+    """What the tool wrote straight to the state. One that ran beside it has the same notes."""
+    config = var_child_runnable_config.get() or {}
+    for note in answer.recorded.notes_of("sent"):
+        write = (*path[:-1], note.facts.get("position"))
+        if write not in sent and (send := config.get("configurable", {}).get(SEND)):
+            sent.add(write)
+            update = answer.value("update", note)
+            renew_ids(update, path)
+            send(list(update.items()))
 
 
 def _result(pauses: Pauses, answer: Answer, tool: Any, call_id: str | None) -> Any:
