@@ -22,6 +22,8 @@ function write(method: "pushState" | "replaceState") {
   clearTimeout(unwritten);
   unwritten = undefined;
   writtenAt = performance.now();
+  // In a notebook the page is a frame with no address, and the history is the notebook's.
+  if (location.protocol === "about:") return;
   history[method](null, "", embedded ? `#${current}` : current);
 }
 

@@ -47,6 +47,12 @@ class Run(Summary):
     def __repr__(self) -> str:
         return f"<Run {self.id[:8]} {self.name!r} {self.status}>"
 
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        from graphtape.formats.notebook import notebook_html
+
+        return notebook_html(self)
+
     @cached_property
     def spans(self) -> list[Span]:
         """Flat, in order of start, the root first."""

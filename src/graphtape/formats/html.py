@@ -13,6 +13,10 @@ from graphtape.store.store import Store
 
 
 def write_html(store: Store, run: Run) -> bytes:
+    return run_html(run).encode()
+
+
+def run_html(run: Run) -> str:
     parts, shared = RunParts(run), SharedJson()
     positions = [(*address, shared.add(parts.part(*address))) for address in parts.addresses()]
     embedded = {"run": run.id, "parts": positions, "table": shared.table}
@@ -34,7 +38,7 @@ def write_html(store: Store, run: Run) -> bytes:
         f'<div id="root"></div><script id="embedded" type="application/json">{data}</script>'
         f"<script>{script}</script>"
     )
-    return page(f"{run.name} · graphtape", head, body).encode()
+    return page(f"{run.name} · graphtape", head, body)
 
 
 def _hash(source: str) -> str:
