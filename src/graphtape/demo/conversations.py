@@ -19,7 +19,8 @@ _HUMAN_SECONDS = 0.8
 def record_conversations() -> datetime:
     """Returns when they began."""
     began = datetime.now(UTC)
-    configure(environment="demo")
+    # Made-up runs stay here, even for a user who has a team server.
+    configure(environment="demo", url="")
     instrument()
     try:
         # The demo uses no network, even for a user who has LangSmith switched on.

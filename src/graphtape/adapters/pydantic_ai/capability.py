@@ -154,7 +154,13 @@ def _end_run(run: Work, ctx: RunContext[Any], output: object) -> None:
 
 def _question(call: ToolCallPart, wanted: str, metadata: object) -> Live:
     arguments = tool_call(None, None, call.args)["args"]
-    question = {"needs": wanted, "tool": call.tool_name, "args": arguments}
+    words = "Approve {}?" if wanted == "approval" else "What does {} return?"
+    question = {
+        "question": words.format(call.tool_name),
+        "needs": wanted,
+        "tool": call.tool_name,
+        "args": arguments,
+    }
     return {**question, "metadata": metadata} if metadata else question
 
 

@@ -71,6 +71,9 @@ def _detail(span: Span) -> str:
     if span.kind == "agent":
         stop = span.facts.get("breakpoint")
         return f"breakpoint {stop['when']} {', '.join(stop['nodes'])}" if stop else ""
+    if span.kind == "http" and (code := span.facts.get("status_code")):
+        # Its name already has the method and the address.
+        return f"→ {code}"
     count = span.facts.get("document_count")
     result = span.output if count is None else figures.counted(count, "document")
     given = "" if span.input is None else describe(span.input, 50)
