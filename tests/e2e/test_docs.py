@@ -1,21 +1,203 @@
-"""Each Python example in these pages is a whole program, and runs."""
+"""The docs' examples run, and the commands, options, names and links in them exist."""
 
+import json
+import os
 import re
+import shlex
+import shutil
+import sys
+import tomllib
 from pathlib import Path
 
+import click
 import pytest
 
-DOCS = Path(__file__).parents[2] / "docs"
-EXAMPLES = [
-    pytest.param(code, id=f"{page}-{number}")
-    for page in ("recording.md", "privacy.md", "python.md")
-    for number, code in enumerate(
-        re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)
-    )
-]
+import graphtape
+from graphtape.cli import app
+from support.commands import answer, printed
+from support.processes import run
+from support.viewers import viewing
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.S | re.M)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_the_example_holds(code):
+def text_of(page):
+    return (ROOT / "docs" / page).read_text("utf-8")
+
+
+def blocks(page, *languages):
+    return [code for language, code in FENCED.findall(text_of(page)) if language in languages]
+
+
+def examples(language, but=()):
+    return [
+        pytest.param(code, id=f"{page.name}-{number}")
+        for page in PAGES
+        if page.name not in but
+        for number, code in enumerate(blocks(page, language))
+    ]
+
+
+def quoted(page):
+    return re.findall(r"`([^`]+)`", FENCED.sub("", text_of(page)))
+
+
+@pytest.fixture
+def agent_file():
+    return Path(shutil.copy(ROOT / "examples" / "langgraph_agent.py", "agent.py"))
+
+
+# These pages have tests of their own below.
+@pytest.mark.parametrize(
+    "code", examples("python", but=("start.md", "testing.md", "team.md", "opentelemetry.md"))
+)
+def test_a_python_example_holds(code):
     assert "assert" in code
     exec(code, {"__name__": "__main__"})
+
+
+def test_the_serverless_handler_records(agent_file, monkeypatch, request):
+    monkeypatch.syspath_prepend(".")
+    request.addfinalizer(lambda: sys.modules.pop("agent", None))
+    [code], names = blocks("team.md", "python"), {}
+    exec(code, names)
+    result = names["handler"]({"question": "Do gift cards expire?"}, None)
+    assert graphtape.load("last").answer == result["answer"]
+
+
+@pytest.mark.parametrize("query", examples("sql"))
+def test_an_sql_example_gives_rows(query):
+    with graphtape.agent("shop") as shop, graphtape.span("find", kind="tool"):
+        with graphtape.span("search", kind="retriever", input="tents") as search:
+            search.output = ["Tents are waterproof."]
+        shop.output = "Tents are waterproof."
+    assert answer("sql", query)
+
+
+def test_the_example_of_prices_sets_them(directory):
+    [prices] = blocks("questions.md", "toml")
+    directory.mkdir()
+    (directory / "prices.toml").write_text(prices)
+    with graphtape.span("ask", kind="model") as call:
+        call.model, call.usage = "house-7b", {"input_tokens": 10**6, "output_tokens": 0}
+    assert graphtape.load("last").cost_usd == tomllib.loads(prices)["house-7b"]["input"]
+
+
+def test_the_example_of_events_imports():
+    [line] = blocks("import-export.md", "json")
+    Path("events.jsonl").write_text(line)
+    printed("import", "events.jsonl")
+    assert graphtape.load("last").spans[-1].input == json.loads(line)["input"]
+
+
+def shell(script):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return run(["sh", "-ec", script], env={"PATH": path, "PYTHONDONTWRITEBYTECODE": "1"})
+
+
+@pytest.mark.slow
+def test_the_first_steps_lead_from_the_bug_to_a_test_that_catches_it(agent_file):
+    record, show, fork, export, test = blocks("start.md", "sh")
+    buggy = agent_file.read_text()
+    assert "Shipping to Norway" in shell(record).stdout
+    assert "top_document_lost" in shell(show).stdout
+
+    agent_file.write_text(buggy.replace("[1:3]", "[:3]"))
+    stopped = shell(f"graphtape replay {graphtape.load('last').id}")
+    assert stopped.returncode == 3 and "Traceback" not in stopped.stderr
+    # That was a run too, and `last` must be the recording again.
+    assert shell("graphtape delete last --yes").returncode == 0
+    assert shell(fork + export).returncode == 0
+
+    Path("test_agent.py").write_text(*blocks("start.md", "python"))
+    assert "1 passed" in shell(test).stdout
+    agent_file.write_text(buggy)
+    assert "the model request differs" in shell(test).stdout
+
+
+@pytest.mark.slow
+def test_the_example_of_a_test_records_and_replays(agent_file):
+    Path("test_agent.py").write_text(*blocks("testing.md", "python"))
+    assert shell("pytest --graphtape-record && pytest").stdout.count("1 passed") == 2
+
+
+@pytest.mark.slow
+def test_the_example_of_an_instrumentor_sends_a_run(agent_file):
+    pytest.importorskip("openinference.instrumentation.langchain")
+    agent_file.write_text("".join([*blocks("opentelemetry.md", "python"), agent_file.read_text()]))
+    with viewing() as viewer:
+        variables = {
+            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{viewer.origin}/v1/traces",
+            "OTEL_EXPORTER_OTLP_TRACES_HEADERS": f"Authorization=Bearer%20{viewer.token}",
+        }
+        assert run([sys.executable, "agent.py"], env=variables).returncode == 0
+        assert [each["name"] for each in viewer.get("/api/runs")] == ["help_desk"]
+
+
+COMMANDS = {name: app.get_command(None, name) for name in app.list_commands(None)}
+OPTIONS = {
+    name: {word for each in command.params for word in each.opts if word.startswith("--")}
+    for name, command in COMMANDS.items()
+}
+# Of pytest, pip and the like, and an example of a secret on a command line.
+OTHER_PROGRAMS = {"--graphtape-record", "--api-key"}
+
+
+def options_in(text):
+    return set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", text.partition(" -- ")[0]))
+
+
+@each_page
+def test_the_commands_in_scripts_are_well_formed(page):
+    for script in blocks(page, "sh", "console", ""):
+        for line in re.findall(r"^(?:\$ )?graphtape (.*)", script.replace("\\\n", ""), re.M):
+            name, *words = shlex.split(re.split(r" [<>&](?: |$)", line)[0], comments=True)
+            COMMANDS[name].make_context(name, words, click.Context(app))
+
+
+@each_page
+def test_the_commands_and_options_in_prose_exist(page):
+    every_option = set().union(OTHER_PROGRAMS, *OPTIONS.values())
+    for text in quoted(page):
+        first, *rest = text.removeprefix("graphtape ").split() or [""]
+        if text.startswith("graphtape ") or (first in COMMANDS and rest):
+            assert options_in(text) <= OPTIONS[first], text
+        elif first.startswith("--"):
+            assert options_in(text) <= every_option, text
+
+
+@each_page
+def test_the_python_names_and_variables_exist(page):
+    source = "".join(file.read_text("utf-8") for file in (ROOT / "src").rglob("*.py"))
+    text = text_of(page)
+    for name in re.findall(r"\bGRAPHTAPE_[A-Z_]+", text):
+        assert name in source
+    for name in re.findall(r"(?<![\w./])graphtape\.(\w+)\(", text):
+        assert name in graphtape.__all__
+
+
+def test_the_reference_leaves_nothing_out():
+    filters = options_in(text_of("questions.md").partition("## Search")[0].replace(" -- ", " "))
+    for name, options in OPTIONS.items():
+        rows = "".join(re.findall(rf"^\| `{name}\b[^`]*", text_of("cli.md"), re.M))
+        named = options_in(rows.replace(" -- ", " ")) | (filters if "FILTERS" in rows else set())
+        assert rows and options <= named, name
+    for name in graphtape.__all__:
+        assert re.search(rf"^\| [^|]*`{name}\b", text_of("python.md"), re.M), name
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", FENCED.sub("", text_of(page)), re.M)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", FENCED.sub("", text_of(page))):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_of(target), link
