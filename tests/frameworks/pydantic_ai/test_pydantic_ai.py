@@ -236,7 +236,7 @@ def test_deferred_calls_are_a_pause_that_the_next_run_resumes(instrumented):
     assert second["input"] == [{"fetch": "fetched"}, {"refund": False}, {"pay": True}]
     asked = {item["id"]: item for item in first["interrupts"]}
     assert asked["pay"]["value"] == {
-        "question": "Approve refund?",
+        "question": "Approve pay?",
         "needs": "approval",
         "tool": "pay",
         "args": {"amount": 5},
