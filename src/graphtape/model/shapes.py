@@ -12,6 +12,9 @@ import msgspec
 from graphtape.errors import GraphtapeError
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+MOST_TOKENS = 2**40
+"""In one call. Totals must fit a database's integers."""
+Tokens = Annotated[int, msgspec.Meta(ge=0, le=MOST_TOKENS)]
 Step = Annotated[int, msgspec.Meta(ge=-1, le=2**53)]
 Milliseconds = Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]
 
@@ -58,7 +61,7 @@ SHAPES: dict[str, Any] = {
     "thread": str,
     "topology": Topology | None,
     "ttft_ms": Milliseconds | None,
-    "usage": dict[str, Count] | None,
+    "usage": dict[str, Tokens] | None,
     "wrote": dict[str, list[str]],
 }
 # Too large a list of interrupts is cut by the recorder, and must still be imported.

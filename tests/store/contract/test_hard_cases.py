@@ -1,6 +1,7 @@
 """Late spans, writes that stop halfway, and deletions that race with uploads."""
 
 import itertools
+from random import Random
 
 import pytest
 
@@ -9,10 +10,11 @@ from graphtape.errors import GraphtapeError
 from graphtape.formats.otlp.json_encoding import decode_request
 from graphtape.formats.otlp.receiving import translate
 from graphtape.formats.tape import read_tape, write_tape
+from graphtape.model.events import Begin
 from graphtape.shipping.delivery import encode_frames
 from graphtape.store.filters import Filters
 from graphtape.store.opening import store_at
-from graphtape.tape.frames import HEADER
+from graphtape.tape.frames import HEADER, Frame
 from support.fuzzing.reading import Site
 from support.models import Scripted
 from support.telemetry import START, request_of, wire_span
@@ -47,7 +49,7 @@ def answers(store):
         "sessions": sorted(session.id for session in store.sessions()),
         "totals": store.overview(ALL),
         "models": store.breakdown(ALL, "model"),
-        "errors": [(group["name"], group["count"]) for group in store.errors(ALL)],
+        "errors": sorted((group["name"], group["count"]) for group in store.errors(ALL)),
         "found": len(store.search(Filters(search="needle"))),
         "spans": store.sql("SELECT run_id, id, kind, agent FROM spans ORDER BY 1, 2")["rows"],
     }
@@ -86,13 +88,15 @@ def test_pages_of_runs_that_began_together_miss_and_repeat_none(team):
     assert sorted(runs) == sorted(sessions) == sorted(ids)
 
 
-def test_absurd_token_counts_stop_no_total(team):
-    used = {**MODEL, "gen_ai.usage.input_tokens": 2**53 - 1}
-    spans = [wire_span(1, None, "call", used, f"{n + 1:032x}") for n in range(1030)]
-    send(team.store, *spans)
+def test_token_counts_that_would_overflow_a_total_are_not_counted(team):
+    frames = [Frame("a" * 32, None, Begin("root", 1, {}, {}, None, "agent", "a"), {})]
+    for number in range(1030):
+        begin = Begin(str(number), 2, {"usage": {"input_tokens": 2**53}}, {}, "root", "model", "m")
+        frames.append(Frame("a" * 32, None, begin, {}))
+    team.store.receive("agent", frames)
 
     totals = team.store.overview(ALL)["totals"]
-    assert totals["count"] == 1030 and (totals["input_tokens"] or 0) >= 0
+    assert (totals["count"], totals["input_tokens"]) == (1, None)
 
 
 def test_a_session_with_a_nul_in_its_name_is_listed(team):
@@ -172,3 +176,18 @@ def test_any_value_that_went_with_a_deleted_run_is_asked_for_again(team):
     body = HEADER + encode_frames(team.new_frames())
 
     assert Site(store).request("POST", "/v1/tapes/agent", body).json()["lacking"] == ["s"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("location", ["clickhouse"], indirect=True)
+def test_both_databases_make_the_same_of_mutated_uploads(team, tmp_path):
+    """The mutants of a run have its id, so its rows are also derived again and again."""
+    pytest.importorskip("opentelemetry.sdk")
+    from support.fuzzing.targets import otlp_json, tape_upload
+
+    stores = team.store, store_at(str(tmp_path / "other"))
+    for seed, target, store in itertools.product(range(12), (tape_upload, otlp_json), stores):
+        target(store, Random(seed))
+
+    assert stores[1].runs(ALL)
+    assert answers(stores[0]) == answers(stores[1])

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from graphtape.formats.otlp.wire import Attributes
+from graphtape.model.shapes import MOST_TOKENS
 
 Lists = dict[str, list[Attributes]]
 
@@ -18,7 +19,6 @@ _ITEM = re.compile(
     re.VERBOSE,
 )
 _MESSAGE_TYPES = ("human", "ai", "system", "tool", "function", "chat", "remove", "AIMessageChunk")
-_MOST_TOKENS = 2**40
 
 
 def take(attributes: Attributes, *keys: str) -> Any:
@@ -53,7 +53,7 @@ def count_in(value: Any) -> int | None:
     if type(value) is str and value.isdecimal() and len(value) < 13:
         return int(value)
     is_whole = type(value) is int or (type(value) is float and value.is_integer())
-    return int(value) if is_whole and 0 <= value < _MOST_TOKENS else None
+    return int(value) if is_whole and 0 <= value < MOST_TOKENS else None
 
 
 def take_prefixed(attributes: Attributes, prefix: str) -> Attributes:
