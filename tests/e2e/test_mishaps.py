@@ -1,12 +1,13 @@
 """Jobs that are killed, or run out of room, at any point; and many jobs at once."""
 
+import json
 import os
 import sys
 
 import pytest
 
 from support.disks import on_small_disk
-from support.processes import run
+from support.processes import program, run
 
 MISHAPS = [sys.executable, "-m", "support.mishaps"]
 
@@ -35,3 +36,22 @@ def test_on_a_full_disk():
 @pytest.mark.slow
 def test_recorders_ingests_deletions_and_viewers_at_once():
     passes([sys.executable, "-m", "support.crowd", "10"])
+
+
+@pytest.mark.slow
+def test_commands_on_a_full_disk_say_so_and_lose_nothing():
+    record = program("import graphtape\nwith graphtape.agent('kept'): pass")
+    script = """
+        "$0" "$1"; cat /dev/zero > disk/ballast 2> /dev/null
+        "$0" -m graphtape list; rm disk/ballast; "$0" -m graphtape list --json
+        cat /dev/zero > disk/ballast 2> /dev/null
+        "$0" -m graphtape export last --output disk/run.tape; "$0" -m graphtape delete last --yes
+        rm disk/ballast; "$0" -m graphtape show last > /dev/null
+    """
+    done = run(
+        [*on_small_disk("size=2m"), "sh", "-c", script, *record], {"GRAPHTAPE_DIR": "disk/s"}
+    )
+
+    assert done.returncode == 0 and json.loads(done.stdout)[0]["name"] == "kept"
+    messages = done.stderr.splitlines()
+    assert len(messages) == 3 and all(each.startswith("graphtape: can't ") for each in messages)

@@ -1,0 +1,52 @@
+"""One recording as a tape and as a store of schema 2. Never regenerate them: add new ones."""
+
+from pathlib import Path
+
+import pytest
+import zstandard
+
+import graphtape
+from graphtape.store.reading import open_store
+
+RELEASED = Path(__file__).parent / "released"
+PLACES = {"format-1-later.tape.zst": "tapes/old.1.tape", "schema-2.db.zst": "store.db"}
+
+
+def found(text=None, **filters):
+    return [run.name for run in graphtape.runs(search=text, **filters)]
+
+
+@pytest.mark.parametrize("rebuilt", [False, True])
+@pytest.mark.parametrize("name", PLACES)
+def test_it_opens_whole_and_answers(directory, name, rebuilt):
+    (directory / "tapes").mkdir(parents=True)
+    (directory / PLACES[name]).write_bytes(zstandard.decompress((RELEASED / name).read_bytes()))
+    if rebuilt:
+        open_store().rebuild()
+
+    runs = [run.to_dict() for run in graphtape.runs()]
+    assert [(run["name"], run["status"], len(run["spans"])) for run in runs] == [
+        ("line", "crashed", 2),
+        ("helper", "ok", 7),
+        ("librarian", "ok", 5),
+        ("shop", "error", 3),
+        ("shop", "paused", 15),
+    ]
+    assert "$unrecorded" not in str(runs)
+    assert runs[3]["resumes"] == runs[4]["id"]
+    assert [item["answer"] for item in runs[4]["interrupts"]] == ["yes"]
+    assert runs[1]["output"]["messages"][-1]["content"] == "It has left."
+
+    [hit] = graphtape.search("leeds")
+    assert hit["run"]["id"] == runs[4]["id"] and "Leeds" in hit["matches"][0]["snippet"]
+    assert (found("refund"), found("天気")) == (["librarian"], ["line"])
+    assert found(tag="vip", metadata={"user": "u7"}, tool="lookup") == ["helper"]
+
+    totals = graphtape.stats(environment="staging")["totals"]
+    figures = ("count", "errors", "crashes", "input_tokens", "output_tokens")
+    assert [totals[figure] for figure in figures] == [5, 1, 1, 500, 50]
+    assert totals["latency_ms"]["p50"] == 95.426
+    assert [group["name"] for group in graphtape.stats("tool")] == ["lookup", "price"]
+    errors = [group["type"] for group in graphtape.error_groups()]
+    assert errors == ["ValueError", "ConnectionError"]
+    assert graphtape.sql("SELECT count(*) AS n FROM documents") == [{"n": 4}]
