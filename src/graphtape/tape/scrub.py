@@ -63,22 +63,21 @@ class Scrubber:
     def all_clean(self, texts: Collection[str]) -> bool:
         """Whether these can be written as they are."""
         self.notice_environment()
-        together = "\n".join(texts)
-        try:
-            if not together.isascii():
-                together.encode()
-        except UnicodeEncodeError:
-            return False
+        every = "\n".join(texts) if self._values else ""
         for value in self._values:
-            if value in together and _without(value, together) != together:
+            if value in every and _without(value, every) != every:
                 return False
         # A user's pattern may be anchored, and then must see each string alone.
         for pattern in self._patterns:
             if any(map(pattern.search, texts)):
                 return False
         # Each message has an id, which would set off the slowest of the searches for nothing.
-        if "-" in together:
-            together = "\n".join(filterfalse(is_generated_id, texts))
+        together = "\n".join(filterfalse(is_generated_id, texts))
+        try:
+            if not together.isascii():
+                together.encode()
+        except UnicodeEncodeError:
+            return False
         return len(together) < SHORTEST_SECRET or redact_shapes(together) is together
 
     def binary(self, data: bytes) -> bytes:

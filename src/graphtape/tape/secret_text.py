@@ -69,15 +69,15 @@ _PARAMETERS = frozenset({"token", "api_key", "access_token", "auth", "credential
 _DATE = re.compile(r"\d{4}-\d\d-\d\d\.?")
 _NO_VALUE = frozenset({"None", "null", "true", "false", "True", "False", "str", "string", "int"})
 
-is_generated_id = re.compile(r"(?:lc_run--)?[0-9a-f]{8}-[0-9a-f-]{27}(?:-\d{1,3})?").fullmatch
+is_generated_id = re.compile(r"(?:lc_run--)?[0-9a-f]{8}-[0-9a-f-]{27}(?:-[0-9]{1,3})?").fullmatch
 """Alone in a string, a UUID has none of the shapes here."""
 
 
 def redact_shapes(text: str) -> str:
     """Returns `text` itself when it is clean."""
     words = text.encode("ascii", "replace").translate(_KEY_MASK)
-    if _LONG_WORD in words:
-        text = _redact_keys(text, words)
+    if (first := words.find(_LONG_WORD)) >= 0:
+        text = _redact_keys(text, words, first)
     if "-" in text and "-----BEGIN" in text:
         text = _PRIVATE_KEY.sub(REDACTED, text)
     if "@" in text:
@@ -92,8 +92,8 @@ def redact_shapes(text: str) -> str:
     return text
 
 
-def _redact_keys(text: str, words: bytes) -> str:
-    kept, done, position = [], 0, 0
+def _redact_keys(text: str, words: bytes, position: int) -> str:
+    kept, done = [], 0
     while (start := words.find(_LONG_WORD, position)) >= 0:
         # The last two alternatives step over a harmless word, or a whole image in base64.
         word = _KEY_SHAPES.match(text, start)

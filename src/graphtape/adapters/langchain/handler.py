@@ -265,8 +265,7 @@ class Handler(BaseCallbackHandler):
             content.update(payloads.labels(metadata, details.get("tags")), origin=origin())
         if item := batch_item.get():
             facts["item"] = list(item)
-        tags = details.get("tags")
-        if (tags or (parent and parent.lane)) and (lane := calls.lane_of(parent, tags)):
+        if lane := calls.lane_of(parent, details.get("tags")):
             content["lane"] = lane
         above = parent_for(parent.span if parent else None)
         if above is None:
@@ -275,7 +274,7 @@ class Handler(BaseCallbackHandler):
             # A chain around a graph, as `with_retry` makes, isn't told the thread's id.
             if parent is None or (kind == "agent" and parent.graph is None):
                 above.run.offer_session(metadata)
-            span = above.child(kind, name, facts, content, self.capture_content)
+            span = above.run.begin(above, kind, name, facts, content, self.capture_content)
         if span is not None:
             self.saw(span)
         return span
