@@ -8,6 +8,7 @@ ADAPTERS := src/graphtape/adapters
 
 .PHONY: demo test lint format test-oldest benchmark viewer viewer-check screenshot benchmark-viewer
 .PHONY: benchmark-retrieval test-slow test-frameworks benchmark-frameworks benchmark-otlp
+.PHONY: benchmark-million benchmark-clickhouse benchmark-extremes
 
 demo: .venv/installed
 	$(BIN)/graphtape demo
@@ -79,7 +80,7 @@ test-langgraph: .venv/installed
 benchmark: $(UV) benchmark-frameworks
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-benchmark
 	$(INSTALL) --python .venv-benchmark --reinstall-package graphtape . -r benchmarks/peers.txt
-	.venv-benchmark/bin/python benchmarks/overhead.py
+	.venv-benchmark/bin/python benchmarks/overhead.py --shipping
 	.venv-benchmark/bin/python benchmarks/footprint.py
 	PYTHONPATH=tests .venv-benchmark/bin/python benchmarks/replay.py
 
@@ -98,8 +99,8 @@ benchmark-otlp: .venv/installed
 	$(INSTALL) --python .venv-mlflow mlflow==3.19.0
 	$(BIN)/python benchmarks/otlp.py --mlflow .venv-mlflow/bin/mlflow
 
-benchmark-viewer: .venv/installed
-	PYTHONPATH=$(CURDIR)/tests $(BIN)/python benchmarks/viewer.py
+benchmark-viewer benchmark-million benchmark-clickhouse benchmark-extremes: benchmark-%: .venv/installed
+	PYTHONPATH=$(CURDIR)/tests $(BIN)/python benchmarks/$*.py
 
 screenshot: .venv/installed
 	PYTHONPATH=$(CURDIR)/tests $(BIN)/python scripts/screenshots.py $(FOLDER)

@@ -1,10 +1,19 @@
 """JSON and JSON Lines, as editors and shells really save them."""
 
+import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from graphtape.errors import GraphtapeError
+
+
+def written(values: Iterable[Any], separators: tuple[str, str] | None = None) -> bytes:
+    """Line by line, since a long conversation's file is too large to hold several times."""
+    file = io.BytesIO()
+    for value in values:
+        file.write(json.dumps(value, separators=separators).encode() + b"\n")
+    return file.getvalue()
 
 
 def head_of(data: bytes) -> str:

@@ -1,6 +1,5 @@
 """Writes a run as flat events."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from graphtape.analysis import pauses
 from graphtape.analysis.chat import is_message, normalise, role_in
 from graphtape.analysis.run import Run
+from graphtape.formats import json_lines
 from graphtape.formats.events.calls import OWN_FACTS
 from graphtape.formats.events.lines import OUTCOMES, RETRIEVER, timestamp
 from graphtape.formats.otlp.attributes import present
@@ -36,7 +36,7 @@ def write_events(store: Store, run: Run) -> bytes:
         | shared
         for at_ms, fields in timed
     )
-    return "".join(json.dumps(line) + "\n" for line in lines).encode()
+    return json_lines.written(lines)
 
 
 class _Writer:

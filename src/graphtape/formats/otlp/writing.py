@@ -10,6 +10,7 @@ from xxhash import xxh3_64_hexdigest
 from graphtape.analysis.chat import is_message
 from graphtape.analysis.retrieval.documents import read_retrieval
 from graphtape.analysis.run import Run
+from graphtape.formats import json_lines
 from graphtape.formats.otlp import own
 from graphtape.formats.otlp.attributes import present
 from graphtape.formats.otlp.json_encoding import encode_attributes, utf8
@@ -34,9 +35,7 @@ _FOR_REPLAY = frozenset({"recording", "command", "origin", "exception", "restore
 
 def write_otlp(store: Store, run: Run) -> bytes:
     """A request on each line, as the OpenTelemetry Collector writes and reads them."""
-    return "".join(
-        json.dumps(each, separators=(",", ":")) + "\n" for each in requests(run)
-    ).encode()
+    return json_lines.written(requests(run), (",", ":"))
 
 
 def requests(run: Run) -> Iterator[Json]:
