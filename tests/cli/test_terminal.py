@@ -1,12 +1,17 @@
+import io
+import json
 import sys
+from contextlib import redirect_stdout
 
 from hypothesis import given
 from hypothesis import strategies as st
 from wcwidth import wcswidth
 
 import graphtape
-from graphtape.cli.render.terminal import cells, fit, inert, wrapped
+from graphtape.cli.render.terminal import cells, fit, inert, print_json, wrapped
+from support.commands import printed
 from support.processes import run
+from support.telemetry import receive, wire_span
 
 TEXTS = st.text(
     st.sampled_from("ab é→✓│帐篷🙂\u0301\x1b\xad") | st.characters(max_codepoint=0x2800)
@@ -40,3 +45,21 @@ main()
 
     done = run([sys.executable, "-c", program, "list"])
     assert "café" in done.stdout and done.stdout.endswith("\n\n")
+
+
+@given(
+    st.recursive(
+        st.none() | st.integers() | TEXTS,
+        lambda inner: st.lists(inner) | st.dictionaries(TEXTS | st.integers(), inner),
+        max_leaves=12,
+    )
+)
+def test_json_written_in_pieces_is_the_same_text(value):
+    with redirect_stdout(io.StringIO()) as written:
+        print_json(value)
+    assert written.getvalue() == json.dumps(value) + "\n"
+
+
+def test_a_span_may_start_before_its_root_by_another_clock():
+    receive(wire_span(5), wire_span(2, 5))
+    assert "└─" in printed("show", "last")

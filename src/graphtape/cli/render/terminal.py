@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
 Part = tuple[str, str]
@@ -99,7 +99,28 @@ def print_lines(lines: Iterable[Line]) -> None:
 
 def print_json(value: Any) -> None:
     """ASCII only, which also escapes every character that a terminal would act on."""
-    sys.stdout.write(json.dumps(value, indent=2 if sys.stdout.isatty() else None) + "\n")
+    indented = json.JSONEncoder(indent=2).iterencode
+    sys.stdout.writelines(indented(value) if sys.stdout.isatty() else _pieces(value))
+    sys.stdout.write("\n")
+
+
+def _pieces(value: Any, depth: int = 4) -> Iterator[str]:
+    """A long run's JSON repeats its conversation to gigabytes, so it is never held whole.
+
+    `iterencode` does this too, but all in Python, and so several times more slowly.
+    """
+    if depth and value and type(value) is dict and all(type(key) is str for key in value):
+        for number, (key, item) in enumerate(value.items()):
+            yield f"{', ' if number else '{'}{json.dumps(key)}: "
+            yield from _pieces(item, depth - 1)
+        yield "}"
+    elif depth and value and type(value) is list:
+        for number, item in enumerate(value):
+            yield ", " if number else "["
+            yield from _pieces(item, depth - 1)
+        yield "]"
+    else:
+        yield json.dumps(value)
 
 
 def say(message: str) -> None:

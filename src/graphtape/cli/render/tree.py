@@ -75,7 +75,7 @@ def _grouped(parent: Span, rows: list[Row]) -> list[Row]:
 def _overlapping(rows: list[Row]) -> list[Row]:
     """Gathers the spans that ran at the same time."""
     clusters: list[list[Row]] = []
-    busy_until = -1.0
+    busy_until = float("-inf")
     for row in rows:
         assert row.span is not None
         if row.span.start_ms >= busy_until:
