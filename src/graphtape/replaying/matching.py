@@ -19,6 +19,7 @@ from graphtape.tape.memory import Memory
 from graphtape.tape.values import Values
 from graphtape.tape.wire import STREAMED, pack
 
+_encode = msgspec.json.Encoder(order="sorted").encode
 _OF_A_REQUEST = ("input", "parameters", "tools", "schema")
 _TIE_BREAKS = ("tool_call_id", "lane")
 _INTERRUPT_ID = re.compile(r'"[0-9a-f]{32}": ')
@@ -42,6 +43,8 @@ class Matcher:
         self._source = source
         self._comparable = Comparable()
         self._recorded: dict[Span, Request] = {}
+        self._encoded: dict[int, tuple[object, msgspec.Raw]] = {}
+        """Messages by identity. Holding each keeps its id from being used again."""
         # A new request is scrubbed and encoded as a recorded one was, so the two read alike.
         self._memory = Memory(current_scrubber(), set())
         self._resolve = Values(self._memory.unwritten.get).resolve
@@ -115,19 +118,29 @@ class Matcher:
             value = {"method": sent.get("method"), "path": urlsplit(sent.get("url", "")).path}
         else:
             value = self._comparable.request(kind, name, get)
-        return Request(value, _text(value), _call_id(get))
+        return Request(value, self._text(value), _call_id(get))
+
+    def _text(self, request: dict[str, Any]) -> str:
+        """Each prompt repeats the messages of the last, which are encoded once."""
+        asked, known = request.get("input"), self._encoded
+        try:
+            if type(asked) is not list:
+                return _encode(request).decode()
+            items = [(known.get(id(item)) or self._item(item))[1] for item in asked]
+            return _encode({**request, "input": items}).decode()
+        except UnicodeEncodeError:
+            # Slower, but it takes a lone surrogate.
+            return canonical(request)
+
+    def _item(self, item: object) -> tuple[object, msgspec.Raw]:
+        entry = (item, msgspec.Raw(_encode(item)))
+        if type(item) is dict:
+            self._encoded[id(item)] = entry
+        return entry
 
 
 def _call_id(get: Any) -> object:
     return next(filter(None, map(get, _TIE_BREAKS)), None)
-
-
-def _text(request: dict[str, Any]) -> str:
-    try:
-        return msgspec.json.encode(request, order="sorted").decode()
-    except UnicodeEncodeError:
-        # Slower, but it takes a lone surrogate.
-        return canonical(request)
 
 
 def _resume(request: Request) -> Any:
