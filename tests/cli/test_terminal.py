@@ -61,5 +61,6 @@ def test_json_written_in_pieces_is_the_same_text(value):
 
 
 def test_a_span_may_start_before_its_root_by_another_clock():
-    receive(wire_span(5), wire_span(2, 5))
-    assert "└─" in printed("show", "last")
+    receive(wire_span(5), wire_span(2, 5), wire_span(3, 5, startTimeUnixNano="1"))
+    bars = [line for line in printed("show", "last").splitlines() if "▇" in line]
+    assert len(bars) == 3 and max(map(len, bars)) <= 160

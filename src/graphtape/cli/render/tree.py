@@ -106,7 +106,8 @@ def _line(row: Row, lead: str, total: float) -> Line:
 
 
 def _bar(span: Span, total: float) -> Part:
-    start = min(int(span.start_ms / total * _BAR), _BAR - 1)
-    end = _BAR if span.end_ms is None else round(span.end_ms / total * _BAR)
+    # By another service's clock, a span may lie far outside its run.
+    start = min(max(int(span.start_ms / total * _BAR), 0), _BAR - 1)
+    end = _BAR if span.end_ms is None else min(round(span.end_ms / total * _BAR), _BAR)
     style = "blue" if span.status == "ok" else figures.status(span.status)[1]
-    return " " * max(start, 0) + "▇" * max(end - start, 1), style
+    return " " * start + "▇" * max(end - start, 1), style
