@@ -6,11 +6,16 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 from langchain_anthropic import ChatAnthropic
 from langchain_core.caches import InMemoryCache
+from langchain_core.language_models import chat_models
 from langchain_core.tools import tool
+from langchain_core.tracers import LogStreamCallbackHandler, _streaming
 from langchain_openai import ChatOpenAI, OpenAI
 from openai import RateLimitError
 
 import graphtape
+from graphtape.adapters.langchain import calls
+from graphtape.adapters.langchain.handler import Handler
+from graphtape.adapters.langchain.model_calls import latest_model
 from support.graphs import line
 from support.loopback import serving
 from support.models import Scripted
@@ -135,6 +140,19 @@ def test_a_stream_that_is_left_early_counts_the_chunks_that_came():
     stream.close()
 
     assert last()["spans"][0]["chunks"] == 7
+
+
+def test_langchain_is_spared_a_call_per_token_and_a_protocol_check_per_model():
+    stream = Scripted(replies=["a b c"]).stream("hi")
+    next(stream)
+    assert len(calls.open_calls[latest_model.get()].collected) == 1
+    stream.close()
+
+    asked = chat_models._StreamingCallbackHandler
+    assert asked is not _streaming._StreamingCallbackHandler
+    assert isinstance(LogStreamCallbackHandler(), asked)
+    assert not isinstance(Handler(), asked)
+    assert not isinstance(object(), asked)
 
 
 def test_a_stream_writes_no_event_per_token(directory):

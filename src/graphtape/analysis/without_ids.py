@@ -33,10 +33,10 @@ class WithoutIds:
             return self._whole(value)
         lists = {key: item for key, item in value.items() if type(item) is list}
         rest, mark = self._whole({**value, **dict.fromkeys(lists)})
-        blanked, marks = dict(rest), {}
+        blanked, marks = dict(rest), []
         for key in sorted(lists):
-            name = self._whole(key)[0]
-            blanked[name], marks[name] = self.of(lists[key])
+            blanked[self._whole(key)[0]], inner = self.of(lists[key])
+            marks.append((self._whole(key)[1], inner))
         return blanked, (mark, marks)
 
     def _item(self, item: Any) -> tuple[object, Blanked]:

@@ -48,12 +48,17 @@ class Display:
         opening = next((n for n, item in enumerate(items) if _role(item) != "system"), len(items))
         start = _latest_exchange(items, opening) if fold else opening
         if start - opening < 2:
-            return {"type": "chat", "messages": list(map(self._item, items))}
+            return {"type": "chat", "messages": self._items(items)}
         return {
             "type": "chat",
-            "messages": list(map(self._item, items[:opening] + items[start:])),
+            "messages": self._items(items[:opening] + items[start:]),
             "folded": {"at": opening, "count": start - opening},
         }
+
+    def _items(self, items: list[Any]) -> list[Json]:
+        """An export shows every prompt whole, and nearly all their messages are known."""
+        known = self._messages.get
+        return [((seen := known(id(item))) and seen[1]) or self._item(item) for item in items]
 
     def _item(self, item: Any) -> Json:
         return self._message(item) or {"role": "item", "parts": [{"type": "json", "value": item}]}
