@@ -59,15 +59,13 @@ def copy_into_earlier_months(url, copies):
             return f"concat(char({ord('g') + copy}), substring({column}, 2))"
 
         def changed(table, original, *columns, source=None):
-            command(
-                f"INSERT INTO {table} SELECT {', '.join(columns)} FROM {source or table}"
-                f" WHERE {original} < 'g' SETTINGS prefer_column_name_to_alias = 1"
-            )
+            originals = f"SELECT * FROM {source or table} WHERE {original} < 'g'"
+            command(f"INSERT INTO {table} SELECT {', '.join(columns)} FROM ({originals})")
 
         earlier = f"started_us - {(copy + 1) * 31 * 86_400_000_000} AS started_us"
         scope = "toInt64(bitShiftRight(xxh3({}), 1))".format
         session = "coalesce(session, run)"
-        as_packed = "reverse(reinterpretAsFixedString({}))".format
+        as_packed = "CAST(reverse(reinterpretAsFixedString({})) AS String)".format
         brief = f"replaceOne(brief, {as_packed('scope')}, {as_packed(scope(new('session_id')))})"
         ids = f"{new('id')} AS id, {new('session_id')} AS session_id"
         changed("run_rows", "id", f"* REPLACE ({ids}, {earlier}, {brief} AS brief)")
