@@ -1,5 +1,6 @@
 import asyncio
 import io
+import json
 
 import openai
 import pytest
@@ -355,3 +356,29 @@ def test_a_model_class_of_ones_own_gets_its_usage_from_the_responses(instrumente
     [call] = spans(last(), "model")
     assert (call["model"], call["finish_reason"]) == ("gpt-4o", "stop")
     assert (call["usage"]["input_tokens"], call["cost_usd"]) == (200, pytest.approx(0.0007))
+
+
+@pytest.mark.parametrize("natively", [True, False])
+@pytest.mark.parametrize(
+    ("name", "order", "found"),
+    [
+        ("refnd_all", 7, ("invalid_tool_call", "unknown_tool")),
+        ("refund", "seven", ("invalid_tool_call", "bad_arguments")),
+        ("refund", 7, ("tool_error", None)),
+    ],
+)
+def test_a_refused_call_is_told_from_a_failed_one(
+    instrumented, server, natively, name, order, found
+):
+    @tool("refund")
+    def refund(order: int) -> str:
+        """Refunds."""
+        raise ValueError("the till is closed")
+
+    server.replies = [{"name": name, "args": {"order": order}}]
+    action = f"Thought: go\nAction: {name}\nAction Input: {json.dumps({'order': order})}"
+    llm = model(server.url) if natively else scripted(action, "Final Answer: no")
+    crew_of(task("Go", agent(llm, "clerk", tools=[refund]))).kickoff()
+
+    findings = [each for each in graphtape.load("last").findings if each.kind != "retries"]
+    assert [(each.kind, each.evidence.get("problem")) for each in findings] == [found]

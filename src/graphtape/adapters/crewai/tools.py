@@ -60,8 +60,16 @@ def _finished(source: Any, event: Any) -> None:
         work.end("ok", {"cached": True} if event.from_cache else {}, {"output": event.output})
 
 
+def _unknown(source: Any, event: Any) -> None:
+    """An agent that asks in text is refused before any call is said to start."""
+    content: Live = {"name": event.tool_name, "input": event.tool_args}
+    opened.begin(_key(event), "tool", "tool", {"in_replay": "runs"}, content)
+    opened.fail(_key(event), "Tool not found")
+
+
 LISTENERS: dict[str, Listener] = {
     "tool_usage_started": _started,
     "tool_usage_finished": _finished,
+    "tool_selection_error": _unknown,
     "tool_usage_error": lambda _, event: opened.fail(_key(event), event.error),
 }
