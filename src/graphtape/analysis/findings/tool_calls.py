@@ -13,13 +13,15 @@ from graphtape.model.span import Span
 
 # Gemini and Bedrock drop a call that they can't parse, and say so only here.
 _MALFORMED = frozenset({"malformed_function_call", "unexpected_tool_call", "malformed_tool_use"})
-# What LangChain, Pydantic AI and LlamaIndex tell the model, in place of an exception.
+# What LangChain, Pydantic AI, LlamaIndex and CrewAI tell the model, in place of an exception.
 _REFUSALS = {
     "unknown_tool": re.compile(
         r"Error: .* is not a valid tool|Unknown tool name: |Tool .* not found\. Please select"
+        r"|Tool not found$"
     ),
     "bad_arguments": re.compile(r"Tool input validation error$|\[\{'type': '\w+', 'loc': "),
 }
+_REFUSED_BY_CREWAI = re.compile(r"(?:Tool '.*' a|A)rguments validation failed: ")
 _PARSING = ", in _parse_input\n"
 _PROBLEMS = {
     "unknown_tool": "The model called {}, which is not one of its tools.",
@@ -79,9 +81,10 @@ def _refusal(tool: Span) -> str | None:
     """Why the framework would not run the tool's body, if it would not."""
     if tool.origin is not None:
         return None
-    error_type = tool.facts.get("error_type")
+    error_type, message = tool.facts.get("error_type"), str(tool.get("error_message"))
+    if error_type == "ValueError" and _REFUSED_BY_CREWAI.match(message):
+        return "bad_arguments"
     if error_type is None:
-        message = str(tool.get("error_message"))
         return next((problem for problem, said in _REFUSALS.items() if said.match(message)), None)
     # The body may raise a ValidationError of its own, and only the traceback tells them apart.
     in_parsing = error_type == "ValidationError" and _PARSING in str(tool.get("traceback"))
