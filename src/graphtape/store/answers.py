@@ -31,9 +31,11 @@ class Answers(ABC):
 
     def runs(self, filters: Filters, limit: int | None = None, offset: int = 0) -> list[Run]:
         """Newest first."""
-        where, parameters = filters.selection(self.database).of_runs
-        clauses = f"{where} ORDER BY {self.database.newest_first} LIMIT ? OFFSET ?"
-        return select_runs(self.database, Sql(clauses, [*parameters, *_page(limit, offset)]))
+        limit, offset = _page(limit, offset)
+        for clauses in self.database.pages(filters.selection(self.database).of_runs, limit, offset):
+            if len(found := select_runs(self.database, clauses)) == limit:
+                break
+        return found
 
     def run_ids(self, filters: Filters) -> list[str]:
         where, parameters = filters.selection(self.database).of_runs

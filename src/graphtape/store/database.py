@@ -1,7 +1,7 @@
 """What the store needs of a database. Everything else is written once, in SQL that both take."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -70,8 +70,6 @@ class Database(ABC):
     """For messages, and so without a password."""
     excludes_writers: bool
     """Whether `transaction` does."""
-    newest_first: str
-    """An order of `run_rows` that is the same each time, also for runs that began together."""
 
     @abstractmethod
     def rows(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
@@ -143,6 +141,10 @@ class Database(ABC):
 
         `by` lists facets, or a span's `path` and `subject`: its model, or else its name.
         """
+
+    @abstractmethod
+    def pages(self, where: Sql, limit: int, offset: int) -> Iterator[Sql]:
+        """Ways to select a page of `run_rows`, newest first. All but the last may fall short."""
 
     @abstractmethod
     def select(self, query: str, most_rows: int, seconds: float) -> Table:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from graphtape.analysis.prices import price_list
 from graphtape.errors import GraphtapeError
 from graphtape.store import erase, upkeep
 from graphtape.store.answers import Answers
@@ -34,6 +35,7 @@ class Store(Answers):
         self.unreadable: dict[Path, str] = {}
         self.is_embedded = database is None
         self._inode: int | None = None
+        self._fresh_at: int | None = None
         if database is None:
             self._open()
         else:
@@ -46,7 +48,9 @@ class Store(Answers):
     def catch_up(self) -> None:
         """Takes in what has been recorded since the last call, however long that takes."""
         has_tapes = self._follow_directory()
-        upkeep.refresh_stale(self.database)
+        if self._may_have_stale():
+            upkeep.refresh_stale(self.database)
+            self._fresh_at = price_list().stamp
         if has_tapes:
             unreadable = ingest(self.database, self.directory)
             for path in unreadable.keys() - self.unreadable.keys():
@@ -57,7 +61,8 @@ class Store(Answers):
         """How much `catch_up` has to do, in bytes of tape or their like."""
         has_tapes = self._follow_directory()
         unread = unread_bytes(self.database, self.directory, self.unreadable) if has_tapes else 0
-        return unread + upkeep.count_stale(self.database) * _BYTES_OF_A_RUN
+        stale = upkeep.count_stale(self.database) if self._may_have_stale() else 0
+        return unread + stale * _BYTES_OF_A_RUN
 
     def revision(self, run_id: str | None = None) -> str:
         """Changes when the run does or, with no run given, when anything in the store does."""
@@ -112,6 +117,10 @@ class Store(Answers):
         """Makes the derived tables again from the events."""
         upkeep.mark_all_stale(self.database)
         upkeep.refresh_stale(self.database)
+
+    def _may_have_stale(self) -> bool:
+        """On a shared database asking takes long, and whoever makes runs stale sees to them."""
+        return self.is_embedded or self._fresh_at != price_list().stamp
 
     def _writable(self) -> Database:
         if self.is_embedded and not self._follow_directory():

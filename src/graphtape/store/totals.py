@@ -17,6 +17,7 @@ SUMS = {
     "unpriced_calls": "unpriced_calls",
 }
 SPREADS = ("active_us", "ttft_us")
+BY_PLACE = "agent, path, subject"
 RUN = "run"
 """Stands beside the kinds of span."""
 

@@ -79,6 +79,19 @@ def test_a_run_stays_running_until_its_writer_is_said_to_be_gone(team):
     assert [finding.kind for finding in team.store.run("last").findings] == ["crash"]
 
 
+def test_a_page_is_whole_however_often_its_runs_were_written(team, monkeypatch):
+    if not team.store.is_embedded:
+        monkeypatch.setattr("graphtape.store.clickhouse.database._SPARE_ROWS", 0)
+    for question in "abc":
+        helper(question)
+    frames = team.new_frames()
+    team.store.receive("agent", frames[:-1])
+    team.store.receive("agent", frames[-1:])
+
+    assert [run.question for run in team.store.runs(ALL, 2)] == ["c", "b"]
+    assert team.store.runs(Filters(status="running"), 1) == []
+
+
 def test_missing_values_are_reported(team):
     helper("a long question " * 20)
     frames = team.new_frames()

@@ -3,7 +3,7 @@
 A run's rows carry the number of events that they were derived from, and the highest wins.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -15,14 +15,15 @@ from graphtape.store.clickhouse.connections import Connections, literal
 from graphtape.store.clickhouse.packs import ClickHousePacks
 from graphtape.store.database import PERCENTILES, Database, Pack, Packs, Selection, Sql, Table
 from graphtape.store.rows import RUN_FACETS, SPAN_COLUMNS, Derived, DocumentRow, RunRow
-from graphtape.store.totals import RUN, aggregates
+from graphtape.store.totals import BY_PLACE, RUN, aggregates
 
 _OF_THE_RUN = ("key", *RUN_FACETS, "scope", "version")
+_LARGE_PAGE = 2000
+_SPARE_ROWS = 30
 
 
 class ClickHouse(Database):
     excludes_writers = False
-    newest_first = "started_us DESC, id DESC"
 
     def __init__(self, url: str) -> None:
         self._connections = Connections(url)
@@ -158,7 +159,35 @@ class ClickHouse(Database):
             source, status = f"span_rows WHERE kind = {literal(kind)} AND", "span_status"
             where, parameters = selection.of_their_rows
         figures = "count(*)" if only_count else aggregates(self, status)
-        return self.rows(f"SELECT {by}, {figures} FROM {source} {where} GROUP BY {by}", parameters)
+        shown = by
+        if by == BY_PLACE:
+            # Grouping by one column is several times faster than by three.
+            shown, by = ", ".join(f"any({name})" for name in by.split(", ")), "place"
+        query = f"SELECT {shown}, {figures} FROM {source} {where} GROUP BY {by}"
+        return self.rows(query, parameters)
+
+    def pages(self, where: Sql, limit: int, offset: int) -> Iterator[Sql]:
+        """FINAL reads much that it then filters out, so rows are first found without it."""
+        text, parameters = where
+        in_order = "ORDER BY started_us DESC, id DESC"
+        page = f"{in_order} LIMIT {limit} OFFSET {offset}"
+        if limit > _LARGE_PAGE:
+            yield Sql(f"{text} {page}", parameters)
+            return
+        if offset <= _LARGE_PAGE:
+            # Some of them will be outdated versions.
+            most = offset + limit + _SPARE_ROWS
+            starts = self.column(
+                f"SELECT started_us FROM run_rows WHERE {text} ORDER BY started_us DESC"
+                f" LIMIT {most} SETTINGS final = 0",
+                parameters,
+            )
+            yield Sql(f"{text} AND started_us IN ? {page}", [*parameters, starts])
+            if len(starts) < most:
+                return
+        keys = self.rows(f"SELECT started_us, id FROM run_rows WHERE {text} {page}", parameters)
+        starts, ids = [row[0] for row in keys], [row[1] for row in keys]
+        yield Sql(f"started_us IN ? AND id IN ? {in_order}", [starts, ids])
 
     def select(self, query: str, most_rows: int, seconds: float) -> Table:
         return user_sql.select(self._connections, query, most_rows, seconds)

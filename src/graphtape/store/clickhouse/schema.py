@@ -19,7 +19,7 @@ _SPEND = """
     ttft_us Nullable(Int64)"""
 _NOW = "id Int64 DEFAULT toUnixTimestamp64Micro(now64(6)) + rowNumberInBlock()"
 _LATEST = "ReplacingMergeTree(version, deleted)"
-_BY_MONTH = "PARTITION BY intDiv({}, 2592000000000)"
+_MONTH = "intDiv({}, 2592000000000)"
 _SMALL_READS = "index_granularity = 128, min_compress_block_size = 8192"
 # An agent deletes its tape once an insert has returned. Deleted content must not linger either.
 _DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, old_parts_lifetime = 30"
@@ -31,7 +31,7 @@ class _Table(NamedTuple):
     engine: str
     order: str
     shard_by: str = "scope"
-    partition: str = ""
+    partition: str = "tuple()"
     settings: str = "index_granularity = 8192"
 
 
@@ -43,7 +43,7 @@ _FIRST = (
         " writer LowCardinality(String), events String CODEC(NONE)",
         "MergeTree()",
         "run, id",
-        partition=_BY_MONTH.format("id"),
+        partition=_MONTH.format("id"),
         settings=_SMALL_READS,
     ),
     _Table(
@@ -51,7 +51,7 @@ _FIRST = (
         f"scope Int64, {_NOW}, digests String CODEC(NONE), data String CODEC(NONE)",
         "MergeTree()",
         "scope, id",
-        partition=_BY_MONTH.format("id"),
+        partition=_MONTH.format("id"),
         settings=_SMALL_READS,
     ),
     _Table(
@@ -69,7 +69,7 @@ _FIRST = (
         INDEX by_word words TYPE text(tokenizer = 'splitByNonAlpha')""",
         _LATEST,
         "started_us, id",
-        partition=_BY_MONTH.format("started_us"),
+        partition=_MONTH.format("started_us"),
         settings="index_granularity = 256, min_compress_block_size = 16384",
     ),
     _Table(
@@ -79,10 +79,12 @@ _FIRST = (
         span_status LowCardinality(String), start_ms Float64, end_ms Nullable(Float64),
         step Nullable(Int64), attempt Nullable(Int64), model LowCardinality(Nullable(String)),
         error_type Nullable(String), error_message Nullable(String), {_SPEND},
-        subject LowCardinality(String) MATERIALIZED coalesce(model, name)""",
+        subject LowCardinality(String) MATERIALIZED coalesce(model, name),
+        place LowCardinality(String) MATERIALIZED toJSONString((agent, path, subject))""",
         _LATEST,
-        "kind, started_us, key, id",
-        partition=_BY_MONTH.format("started_us"),
+        # With the kind first, all parts would overlap, and FINAL would have to merge them whole.
+        "started_us, key, id",
+        partition=f"(kind, {_MONTH.format('started_us')})",
     ),
     _Table(
         "error_rows",
@@ -91,7 +93,7 @@ _FIRST = (
         name LowCardinality(String), location LowCardinality(String), message String""",
         _LATEST,
         "started_us, key, span_id",
-        partition=_BY_MONTH.format("started_us"),
+        partition=_MONTH.format("started_us"),
     ),
     _Table(
         "document_rows",
@@ -158,7 +160,7 @@ class Layout(NamedTuple):
         engine = f"Replicated{table.engine}" if self.cluster else table.engine
         yield (
             f"CREATE TABLE IF NOT EXISTS {self.changeable(table.name)} ({table.columns})"
-            f" ENGINE = {engine} {table.partition} ORDER BY ({table.order})"
+            f" ENGINE = {engine} PARTITION BY {table.partition} ORDER BY ({table.order})"
             f" SETTINGS {table.settings}, {_DURABLE}"
         )
         if self.cluster:

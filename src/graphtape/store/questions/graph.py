@@ -11,7 +11,7 @@ from graphtape.errors import UsageError
 from graphtape.store.database import Database, Sql
 from graphtape.store.filters import Filters
 from graphtape.store.reader import select_runs
-from graphtape.store.totals import figures
+from graphtape.store.totals import BY_PLACE, figures
 
 
 def graph(database: Database, filters: Filters) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def graph(database: Database, filters: Filters) -> dict[str, Any]:
         runs += alike
         for path, source, target, count in json.loads(crossed):
             traffic[path, source, target] += count * alike
-    totals = {row[:2]: row for row in database.totals("node", "path, subject", selection)}
+    totals = {row[1:3]: row for row in database.totals("node", BY_PLACE, selection)}
 
     kinds: dict[Edge, str] = {}
     names: dict[tuple[str, str], None] = {}

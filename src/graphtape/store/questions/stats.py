@@ -6,7 +6,7 @@ from graphtape.errors import UsageError
 from graphtape.store.database import Database
 from graphtape.store.filters import Filters
 from graphtape.store.questions.buckets import buckets_of
-from graphtape.store.totals import RUN, aggregates, figures
+from graphtape.store.totals import BY_PLACE, RUN, aggregates, figures
 
 GROUPINGS = ("agent", "environment", "node", "model", "tool", "retriever")
 MOST_GROUPS = 1000
@@ -45,7 +45,7 @@ def breakdown(database: Database, filters: Filters, by: str) -> list[dict[str, A
     if by in ("agent", "environment"):
         named = [({by: row[0] or None}, row) for row in database.totals(RUN, by, selection)]
     elif by == "node":
-        rows = database.totals(by, "agent, path, subject", selection)
+        rows = database.totals(by, BY_PLACE, selection)
         named = [({"agent": row[0], "node": row[1] + row[2]}, row) for row in rows]
     else:
         named = [({by: row[0]}, row) for row in database.totals(by, "subject", selection)]

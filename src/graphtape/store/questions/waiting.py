@@ -28,7 +28,8 @@ def waiting(database: Database, filters: Filters, limit: int) -> dict[str, Any]:
     query = "SELECT thread, max(at) FROM visits WHERE thread IN ? AND status != 'edit' GROUP BY 1"
     on_thread = dict(database.rows(query, [[row[3] for row in paused if row[3]]]))
     query = "SELECT session_id, max(started_us) FROM run_rows WHERE session_id IN ? GROUP BY 1"
-    in_session = dict(database.rows(query, [[row[4] for row in paused if not row[3]]]))
+    threadless = [row[4] for row in paused if not row[3]]
+    in_session = dict(database.rows(query, [threadless]) if threadless else ())
     ids = [
         run_id
         for run_id, started_us, duration_ms, thread, session in paused

@@ -1,7 +1,7 @@
 """The store's database as one SQLite file."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,6 @@ _READERS_LEAVE_SECONDS = 15
 
 class Sqlite(Database):
     excludes_writers = True
-    newest_first = "started_us DESC"
 
     def __init__(self, directory: Path | None) -> None:
         self.connections = Connections(directory)
@@ -99,6 +98,10 @@ class Sqlite(Database):
         self, kind: str, by: str, selection: Selection, only_count: bool = False
     ) -> list[Any]:
         return rollups.totals(self, kind, by, selection, only_count)
+
+    def pages(self, where: Sql, limit: int, offset: int) -> Iterator[Sql]:
+        clauses = f"{where.text} ORDER BY started_us DESC LIMIT ? OFFSET ?"
+        yield Sql(clauses, [*where.parameters, limit, offset])
 
     def select(self, query: str, most_rows: int, seconds: float) -> Table:
         from graphtape.store.sqlite import user_sql
