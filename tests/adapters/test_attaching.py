@@ -133,7 +133,7 @@ def test_instrument_before_the_import_loads_no_framework_and_no_reader():
     assert not {"langchain_core", "langgraph", "msgspec"} & set(sys.modules)
     """
     after = """
-    assert not {"genai_prices", "click", "starlette", "graphtape.store"} & set(sys.modules)
+    assert not {"genai_prices", "starlette", "graphtape.cli", "graphtape.store"} & set(sys.modules)
     """
     done = run(program(before + ONE_RUN + after))
     assert done.returncode == 0, done.stderr

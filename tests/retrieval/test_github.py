@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphtape.cli.commands.github import github as command
+from graphtape.cli.commands.github import github as github_command
 from graphtape.errors import GraphtapeError, UsageError
 from graphtape.github.repository import parse_repository
 from support.github import commit, issue, pull, serving
@@ -35,6 +35,11 @@ def github(monkeypatch):
         ]
         server.commits = [commit("a" * 40, "Bump the version\n\nFor March.", None, day=7)]
         yield server
+
+
+def command(*arguments, **options):
+    given = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    github_command.main([*arguments, *given], standalone_mode=False)
 
 
 def fetched(node):

@@ -29,7 +29,7 @@ def open_last(page, viewer):
 
 @pytest.fixture
 def washing(open_demo, page):
-    open_demo("search=wash")
+    open_demo("search=%22can+I+wash%22")
     page.get_by_role("tab", name="Retrieval").click()
 
 

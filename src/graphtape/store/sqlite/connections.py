@@ -106,7 +106,7 @@ class Connections:
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self.uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            self.uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         self._opened.append(connection)
         # The default of 2 MB doesn't hold the index that every question scans.
