@@ -24,7 +24,7 @@ _HOLDS_GIL_UP_TO = 2**16
 # A mapped file would avoid that too, but turns a full disk into SIGBUS.
 _write_holding_gil = ctypes.PyDLL(None).write if os.name == "posix" else None
 # `os.write` from its own module, where a watcher of blocking calls leaves it alone: see off_loop.
-_write = __import__(os.name).write
+_write = __import__(os.name, globals()).write
 
 
 class TapeWriter:
