@@ -65,7 +65,7 @@ def copy_into_earlier_months(url, copies):
         earlier = f"started_us - {(copy + 1) * 31 * 86_400_000_000} AS started_us"
         scope = "toInt64(bitShiftRight(xxh3({}), 1))".format
         session = "coalesce(session, run)"
-        as_packed = "CAST(reverse(reinterpretAsFixedString({})) AS String)".format
+        as_packed = "unhex(leftPad(hex({}), 16, '0'))".format
         brief = f"replaceOne(brief, {as_packed('scope')}, {as_packed(scope(new('session_id')))})"
         ids = f"{new('id')} AS id, {new('session_id')} AS session_id"
         changed("run_rows", "id", f"* REPLACE ({ids}, {earlier}, {brief} AS brief)")

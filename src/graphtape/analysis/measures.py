@@ -89,31 +89,13 @@ def latencies_of(spans: list[Span], timed: bool) -> list[int | None]:
     """In microseconds, without waits for a human. None where no real work was timed."""
     if not timed:
         return [None] * len(spans)
-    waits = _waited_ms(spans)
+    waits = pauses.waited_ms(spans)
     return [
         None
         if span.end_ms is None or cost.is_free(span)
         else max(round((span.end_ms - span.start_ms - waits.get(span.id, 0)) * 1000), 0)
         for span in spans
     ]
-
-
-def _waited_ms(spans: list[Span]) -> dict[str, float]:
-    """By span id, how long it waited for a person, inside it or between a pause and its resume."""
-    waits = [(span, span.start_ms, span.end_ms or 0) for span in spans if "human" in span.facts]
-    for pause, resume in pauses.inner_resumes(pauses.visits_of(spans)):
-        waits.append((resume.span, pause.span.end_ms or 0, resume.span.start_ms))
-    by_id = {span.id: span for span in spans} if waits else {}
-    waited: dict[str, float] = {}
-    reached: dict[str, float] = {}
-    for inner, since, until in sorted(waits, key=lambda wait: wait[1]):
-        span: Span | None = inner
-        while span is not None:
-            begins = max(since, reached.get(span.id, span.start_ms))
-            waited[span.id] = waited.get(span.id, 0) + max(until - begins, 0)
-            reached[span.id] = max(begins, until)
-            span = by_id.get(span.parent_id or "")
-    return waited
 
 
 def is_asking(span: Span) -> bool:

@@ -41,18 +41,22 @@ def inner_resumes(visits: list[Visit]) -> list[tuple[Visit, Visit]]:
     return pairs
 
 
-def paused_ms(spans: list[Span]) -> float:
-    """The time that a run spent waiting: between a pause and its resume, and for a person."""
-    waits = [
-        (pause.span.end_ms or 0, resume.span.start_ms)
-        for pause, resume in inner_resumes(visits_of(spans))
-    ]
-    waits += [(span.start_ms, span.end_ms or 0) for span in spans if span.facts.get("human")]
-    total = reached = 0.0
-    for start, end in sorted(waits):
-        total += max(end - max(start, reached), 0)
-        reached = max(reached, end)
-    return total
+def waited_ms(spans: list[Span]) -> dict[str, float]:
+    """By span id, how long it waited for a person, inside it or between a pause and its resume."""
+    waits = [(span, span.start_ms, span.end_ms or 0) for span in spans if "human" in span.facts]
+    for pause, resume in inner_resumes(visits_of(spans)):
+        waits.append((resume.span, pause.span.end_ms or 0, resume.span.start_ms))
+    by_id = {span.id: span for span in spans} if waits else {}
+    waited: dict[str, float] = {}
+    reached: dict[str, float] = {}
+    for inner, since, until in sorted(waits, key=lambda wait: wait[1]):
+        span: Span | None = inner
+        while span is not None:
+            begins = max(since, reached.get(span.id, span.start_ms))
+            waited[span.id] = waited.get(span.id, 0) + max(until - begins, 0)
+            reached[span.id] = max(begins, until)
+            span = by_id.get(span.parent_id or "")
+    return waited
 
 
 def mark_waiting_scopes(spans: list[Span]) -> None:

@@ -38,7 +38,7 @@ def summarize(run_id: str, session_id: str, tree: Tree) -> Summary:
         recording=root.facts.get("recording"),
         started_us=tree.started_at,
         duration_ms=root.end_ms,
-        paused_ms=pauses.paused_ms(spans),
+        paused_ms=pauses.waited_ms(spans).get(root.id, 0.0),
         span_count=len(spans),
         usage=usage,
         cost_usd=cost_usd,

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
-from graphtape.model.events import Begin, End, Event
-from graphtape.model.shapes import sound_facts
+from graphtape.model.events import Begin, End, Event, Note
+from graphtape.model.shapes import with_sound_facts
 from graphtape.model.span import Resolve, Span, SpanNote
 from graphtape.model.traced import rooted, settle
 from graphtape.model.traced_graphs import TRACED
@@ -20,7 +20,7 @@ class Tree(NamedTuple):
 
 def fold(events: Iterable[Event], resolve: Resolve) -> Tree:
     """Events may come in any order, and those of a span that never began are ignored."""
-    ordered = sorted(events, key=attrgetter("at"))
+    ordered = with_sound_facts(sorted(events, key=attrgetter("at")))
     begins = rooted([event for event in ordered if type(event) is Begin])
     if not begins:
         return Tree(0, [])
@@ -34,15 +34,13 @@ def fold(events: Iterable[Event], resolve: Resolve) -> Tree:
     spans[root.span].parent_id = None
 
     for event in ordered:
-        span = spans.get(event.span)
-        if span is None or isinstance(event, Begin):
+        if type(event) is Begin or (span := spans.get(event.span)) is None:
             continue
         at_ms = (event.at - zero) / 1000
-        if isinstance(event, End):
+        if type(event) is End:
             _end(span, event, at_ms)
-        else:
-            facts = event.facts and sound_facts(event.facts)
-            span.notes.append(SpanNote(facts, event.content, resolve, event.kind, at_ms))
+        elif type(event) is Note:
+            span.notes.append(SpanNote(event.facts, event.content, resolve, event.kind, at_ms))
 
     _adopt_strays(spans, root.span)
     shown = settle(list(spans.values())) if TRACED in root.facts else list(spans.values())
@@ -55,8 +53,7 @@ def fold(events: Iterable[Event], resolve: Resolve) -> Tree:
 def _begun(begin: Begin, zero: int, resolve: Resolve) -> Span:
     # A run_name is a runtime string, so it travels as content beside the declared name.
     name = str(resolve(begin.content["name"])) if "name" in begin.content else begin.name
-    facts = dict(begin.facts and sound_facts(begin.facts))
-    content, start_ms = dict(begin.content), (begin.at - zero) / 1000
+    facts, content, start_ms = dict(begin.facts), dict(begin.content), (begin.at - zero) / 1000
     return Span(facts, content, resolve, begin.span, begin.parent, begin.kind, name, start_ms)
 
 
@@ -68,7 +65,7 @@ def _end(span: Span, end: End, at_ms: float) -> None:
         return
     span.status = end.status
     span.end_ms = at_ms
-    span.facts.update(end.facts and sound_facts(end.facts))
+    span.facts.update(end.facts)
     span.content.update(end.content)
 
 
@@ -76,6 +73,9 @@ def _adopt_strays(spans: dict[str, Span], root: str) -> None:
     """Hangs under the root every span whose parent was lost, so that the spans form one tree."""
     reached = {root}
     for span in spans.values():
+        if span.parent_id in reached:
+            reached.add(span.id)
+            continue
         path: dict[str, None] = {}
         while span.id not in reached:
             path[span.id] = None

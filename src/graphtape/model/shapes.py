@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypedDict
 import msgspec
 
 from graphtape.errors import GraphtapeError
+from graphtape.model.events import Event
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 MOST_TOKENS = 2**40
@@ -68,6 +69,7 @@ SHAPES: dict[str, Any] = {
 READ_AS: dict[str, Any] = {**SHAPES, "interrupts": list[dict[str, Any]]}
 # All the shapes as one type, which msgspec compiles once and checks in one call.
 ShapedFacts = TypedDict("ShapedFacts", READ_AS, total=False)  # type: ignore[misc]
+_AllFacts = list[ShapedFacts]
 
 
 def fits(key: str, value: Any) -> bool:
@@ -78,12 +80,16 @@ def fits(key: str, value: Any) -> bool:
     return True
 
 
-def sound_facts(facts: dict[str, Any]) -> dict[str, Any]:
+def with_sound_facts(events: list[Event]) -> list[Event]:
+    """Leaves out each fact of the wrong type."""
     try:
-        msgspec.convert(facts, ShapedFacts)
-    except msgspec.ValidationError:
-        return {key: value for key, value in facts.items() if fits(key, value)}
-    return facts
+        msgspec.convert([event.facts for event in events if event.facts], _AllFacts)
+    except (msgspec.ValidationError, UnicodeEncodeError):
+        return [
+            msgspec.structs.replace(e, facts={k: v for k, v in e.facts.items() if fits(k, v)})
+            for e in events
+        ]
+    return events
 
 
 def check_shapes(span_id: str, keys: Iterable[str], value_of: Callable[[str], Any]) -> None:

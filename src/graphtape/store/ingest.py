@@ -9,6 +9,7 @@ import mmap
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
@@ -92,8 +93,11 @@ def _abandoned_writers(
     return [writer for writer in writers if writer not in with_tapes]
 
 
+_is_run_id = lru_cache(maxsize=256)(RUN_ID.fullmatch)
+
+
 def _is_possible(frame: Frame) -> bool:
-    return 0 <= frame.event.at < END_OF_TIME and RUN_ID.fullmatch(frame.run) is not None
+    return 0 <= frame.event.at < END_OF_TIME and _is_run_id(frame.run) is not None
 
 
 def _writer_of(name: TapeName) -> str:
