@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from graphtape.analysis.search.words import Term
-from graphtape.store.rows import Derived, DocumentRow
+from graphtape.store.rows import Derived
 
 PERCENTILES = (0.5, 0.95, 0.99)
 NEVER = 2**62
@@ -111,11 +111,8 @@ class Database(ABC):
         """`earlier` has the runs that may have rows already, with their first and last time."""
 
     @abstractmethod
-    def put_documents(self, documents: Mapping[str, Sequence[DocumentRow]]) -> None: ...
-
-    @abstractmethod
     def remove_runs(self, run_ids: Sequence[str]) -> None:
-        """Removes what `put_runs` and `put_documents` wrote."""
+        """Removes what `put_runs` wrote, and the runs' `document_rows`."""
 
     @abstractmethod
     def give_space_back(self) -> None:

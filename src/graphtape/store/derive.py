@@ -15,6 +15,7 @@ from graphtape.analysis.measures import (
     spend_by_span,
 )
 from graphtape.analysis.pauses import Visit, visits_of
+from graphtape.analysis.retrieval.documents import items_of
 from graphtape.analysis.routes import traffic_of
 from graphtape.analysis.run import brief_of
 from graphtape.analysis.search.passages import passages_of
@@ -80,7 +81,7 @@ def derive(batches: Sequence[Batch], tree: Tree) -> Derived:
         ),
         next((visit.thread for visit in visits if visit.status == "paused"), ""),
         " ".join(sorted(writer for writer in writers if open_spans(batches, writer))),
-        sum(map(_document_count, spans)),
+        sum(len(items_of(span) or ()) for span in spans if span.kind == "retriever"),
         latencies[0],
         *total,
     )
@@ -172,14 +173,6 @@ def _json_within(metadata: dict[str, Any], longest: int) -> str | None:
     if len(text) > longest:
         text = json.dumps({key: describe(value) for key, value in metadata.items()})
     return str(storable(text))
-
-
-def _document_count(span: Span) -> int:
-    if span.kind != "retriever":
-        return 0
-    output = span.output
-    documents = output.get("documents") if isinstance(output, dict) else output
-    return len(documents) if isinstance(documents, list) else 0
 
 
 def _visit_rows(summary: Summary, spans: list[Span], version: int) -> Iterator[VisitRow]:

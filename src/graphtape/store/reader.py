@@ -59,6 +59,12 @@ class Reader:
         return Values(ValueSource(self.archive, scopes, self.packs, self._at_hand))
 
 
+def reader_for(
+    database: Database, runs: dict[str, list[Batch]], at_hand: ValuesByScope | None = None
+) -> Reader:
+    return Reader(database, {batch.scope for each in runs.values() for batch in each}, at_hand)
+
+
 @contextmanager
 def skipping_odd(run_id: str) -> Iterator[None]:
     """One run that the analysis fails on must not hold up all the others. Its events are kept."""

@@ -9,7 +9,7 @@ from graphtape.store import progress
 from graphtape.store.archive import Archive, distinct
 from graphtape.store.database import Database, Sql
 from graphtape.store.filters import Filters
-from graphtape.store.reader import Reader, skipping_odd
+from graphtape.store.reader import reader_for, skipping_odd
 from graphtape.store.rows import DocumentRow
 
 if TYPE_CHECKING:
@@ -77,15 +77,15 @@ def fill_documents(database: Database) -> None:
         " AND id NOT IN (SELECT run_id FROM document_rows) ORDER BY started_us"
     )
     for some in _steps("judging documents", ids):
-        documents = {}
+        rows = []
         with database.transaction():
             runs = Archive(database).stored(some)
-            reader = Reader(database, {batch.scope for each in runs.values() for batch in each})
+            reader = reader_for(database, runs)
             for run_id, batches in runs.items():
                 with skipping_odd(run_id):
-                    funnel = funnel_of(reader.tree(distinct(batches)).spans)
-                    documents[run_id] = list(map(_document_row, funnel.documents if funnel else ()))
-            database.put_documents(documents)
+                    if funnel := funnel_of(reader.tree(distinct(batches)).spans):
+                        rows += [(run_id, *_document_row(each)) for each in funnel.documents]
+            database.put("document_rows", ("run_id", *DocumentRow._fields), rows)
 
 
 def _document_row(document: "Document") -> DocumentRow:

@@ -8,11 +8,11 @@ from itertools import groupby
 
 from graphtape.analysis.prices import Product, price_list
 from graphtape.model.events import End
-from graphtape.store.archive import Archive, Arrivals, Batch, ValuesByScope, distinct, open_spans
+from graphtape.store.archive import Archive, Arrivals, Batch, distinct, open_spans
 from graphtape.store.database import Database
 from graphtape.store.derive import derive
 from graphtape.store.links import add_visits
-from graphtape.store.reader import Reader, skipping_odd, unfinished
+from graphtape.store.reader import Reader, reader_for, skipping_odd, unfinished
 from graphtape.store.rows import Derived
 
 
@@ -30,7 +30,7 @@ def absorb(database: Database, arrivals: Arrivals) -> Reader:
         new = [batch for batch in distinct([*stored, *batches])[len(stored) :] if batch.events]
         fresh += new
         stored += new
-    reader = _reader_for(database, runs, arrivals.values)
+    reader = reader_for(database, runs, arrivals.values)
     # Values first, so that no event is ever stored without them.
     archive.add_values(arrivals.values, reader.packs)
     archive.add_batches(fresh)
@@ -41,7 +41,7 @@ def absorb(database: Database, arrivals: Arrivals) -> Reader:
 def refresh(database: Database, run_ids: Iterable[str]) -> None:
     """Derives these runs again."""
     if runs := Archive(database).stored(run_ids):
-        _write_rows(database, _reader_for(database, runs, None), runs, runs)
+        _write_rows(database, reader_for(database, runs), runs, runs)
 
 
 def mark_crashes(database: Database, writer: str) -> None:
@@ -55,12 +55,6 @@ def mark_crashes(database: Database, writer: str) -> None:
         arrivals.add_batch(own[-1]._replace(events=[*ends]), {})
     if arrivals.batches:
         absorb(database, arrivals)
-
-
-def _reader_for(
-    database: Database, runs: dict[str, list[Batch]], at_hand: ValuesByScope | None
-) -> Reader:
-    return Reader(database, {batch.scope for each in runs.values() for batch in each}, at_hand)
 
 
 def _write_rows(

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from graphtape.analysis.search.passages import PLUMBING
 from graphtape.model.span import Span
-
-_PLUMBING = frozenset({"$bytes", "base64", "response_metadata", "usage_metadata", "type"})
 
 
 def searchable(spans: list[Span]) -> list[tuple[str, list[str]]]:
@@ -34,7 +33,7 @@ def _texts(value: Any, seen: dict[int, Any]) -> Iterator[str]:
         item = stack.pop()
         if isinstance(item, dict):
             seen[id(item)] = item
-            stack += [v for k, v in item.items() if k not in _PLUMBING and id(v) not in seen]
+            stack += [v for k, v in item.items() if k not in PLUMBING and id(v) not in seen]
         elif isinstance(item, list):
             stack += [each for each in item if id(each) not in seen]
         elif isinstance(item, str):

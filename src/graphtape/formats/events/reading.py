@@ -1,6 +1,5 @@
 """Pairs up a session's lines into spans and runs."""
 
-import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +11,10 @@ from graphtape.formats.events.calls import Closing, Opening, closing, failure, o
 from graphtape.formats.events.lines import Line
 from graphtape.formats.otlp.attributes import present
 from graphtape.formats.otlp.langgraph import thread_key
-from graphtape.model.events import Begin, End, Event, Facts, Note
+from graphtape.model.events import RUN_ID, Begin, End, Event, Facts, Note
 from graphtape.model.traced_graphs import STATED, TRACED
 from graphtape.store.preparing import ForeignRun
 
-_RUN_ID = re.compile(r"[0-9a-f]{32}")
 _BEGINS = ("hook_triggered", "tool_use", "model_request")
 _ENDS = ("hook_completed", "tool_result", "model_response")
 
@@ -98,7 +96,7 @@ class _Session:
     def _begin(self, line: Line, parent: _Span | None, how: Opening, at: int) -> _Span:
         if parent is None:
             id = line.fw_graphtape_run or ""
-            if not _RUN_ID.fullmatch(id) or self._named.get(("run", id)):
+            if not RUN_ID.fullmatch(id) or self._named.get(("run", id)):
                 source = (self._id, how.name, at, line.fw_run_id)
                 self._begun[source] += 1
                 id = xxh3_128_hexdigest(ascii((source, self._begun[source])).encode())

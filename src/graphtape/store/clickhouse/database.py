@@ -14,7 +14,7 @@ from graphtape.store.clickhouse import schema, user_sql
 from graphtape.store.clickhouse.connections import Connections, literal
 from graphtape.store.clickhouse.packs import ClickHousePacks
 from graphtape.store.database import PERCENTILES, Database, Pack, Packs, Selection, Sql, Table
-from graphtape.store.rows import RUN_FACETS, SPAN_COLUMNS, Derived, DocumentRow, RunRow
+from graphtape.store.rows import RUN_FACETS, SPAN_COLUMNS, Derived, RunRow
 from graphtape.store.totals import BY_PLACE, RUN, aggregates
 
 _OF_THE_RUN = ("key", *RUN_FACETS, "scope", "version")
@@ -100,10 +100,6 @@ class ClickHouse(Database):
                 " AND version < transform(key, ?, ?, 0))",
                 [first_us, last_us, ids, ids, list(versions.values())],
             )
-
-    def put_documents(self, documents: Mapping[str, Sequence[DocumentRow]]) -> None:
-        rows = [(run_id, *row) for run_id, some in documents.items() for row in some]
-        self.put("document_rows", ("run_id", *DocumentRow._fields), rows)
 
     def remove_runs(self, run_ids: Sequence[str]) -> None:
         columns = {

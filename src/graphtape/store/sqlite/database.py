@@ -11,7 +11,7 @@ import msgspec
 from graphtape.analysis.search.words import Term
 from graphtape.errors import GraphtapeError
 from graphtape.store.database import Database, Pack, Packs, Selection, Sql, Table
-from graphtape.store.rows import Derived, DocumentRow
+from graphtape.store.rows import Derived
 from graphtape.store.sqlite import rollups, run_tables
 from graphtape.store.sqlite.connections import IN_MEMORY, Connections
 from graphtape.store.sqlite.packs import SqlitePacks, put_packs, remove_packs
@@ -62,10 +62,6 @@ class Sqlite(Database):
     def put_runs(self, runs: Sequence[Derived], earlier: Mapping[str, tuple[int, int]]) -> None:
         keys = run_tables.remove(self, [rows.run.id for rows in runs if rows.run.id in earlier])
         rollups.renew(self, run_tables.add(self, runs, keys))
-
-    def put_documents(self, documents: Mapping[str, Sequence[DocumentRow]]) -> None:
-        rows = [(run_id, *row) for run_id, some in documents.items() for row in some]
-        self.put("document_rows", ("run_id", *DocumentRow._fields), rows)
 
     def remove_runs(self, run_ids: Sequence[str]) -> None:
         rollups.renew(self, run_tables.remove(self, run_ids).values())
