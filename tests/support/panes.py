@@ -37,3 +37,9 @@ def inspector(page):
 
 def slider(page):
     return page.get_by_role("slider")
+
+
+def reload_when_settled(page):
+    """The router writes the address up to 120 ms late. A later timer of the page's fires after."""
+    page.evaluate("new Promise((done) => setTimeout(done, 130))")
+    page.reload()
